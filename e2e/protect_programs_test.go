@@ -52,7 +52,7 @@ func stagePrograms(t *testing.T, image, files string) {
 	testenv.Program(t, "micromamba")
 	const download, build = "e2e/programs/download.sh", "e2e/programs/build.sh"
 	downloads := cached(t, "downloads", []string{download}, func(dir string) { command(t, download, dir) })
-	sources := append(glob(t, "e2e/programs/*"), "e2e/cmd/meet.h", "e2e/image/base.sh")
+	sources := append(glob(t, "e2e/programs/*"), "e2e/cmd/meet.h", "e2e/cmd/must.h", "e2e/image/base.sh")
 	built := cached(t, "others", sources, func(dir string) { command(t, build, image+"/root", downloads, dir) })
 	command(t, "cp", "-a", built+"/.", files+"/root")
 	command(t, "cp", "-a", downloads+"/nccl/lib", files+"/nccl")

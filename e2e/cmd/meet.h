@@ -1,16 +1,8 @@
 // The TCP connection over which the two ends of a test program exchange their addresses.
 #include <arpa/inet.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <unistd.h>
 
-#define MUST(x) \
-	do { \
-		if (!(x)) { \
-			fprintf(stderr, "%s:%d: failed: %s\n", __FILE__, __LINE__, #x); \
-			exit(1); \
-		} \
-	} while (0)
+#include "must.h"
 
 // Connects to host, or waits for the other end if that is NULL.
 static inline int meet(const char *host, int port)

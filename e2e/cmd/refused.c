@@ -13,7 +13,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#define MUST(x) do { if (!(x)) { perror(#x); exit(1); } } while (0)
+#include "device.h"
 
 static int register_memory(struct ibv_pd *pd, size_t size, int protection, int times) {
 	void *memory = mmap(NULL, size, protection, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -44,12 +44,7 @@ int main(int argc, char **argv) {
 		fputs("usage: refused DEVICE register|unmapped|connect ARGUMENT\n", stderr);
 		return 2;
 	}
-	struct ibv_context *ctx = NULL;
-	for (struct ibv_device **d = ibv_get_device_list(NULL); d && *d; d++)
-		if (!strcmp(ibv_get_device_name(*d), argv[1]))
-			ctx = ibv_open_device(*d);
-	MUST(ctx);
-	struct ibv_pd *pd = ibv_alloc_pd(ctx);
+	struct ibv_pd *pd = ibv_alloc_pd(open_device(argv[1]));
 	MUST(pd);
 
 	int err;

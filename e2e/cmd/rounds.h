@@ -4,20 +4,10 @@
 #include <infiniband/verbs.h>
 #include <string.h>
 
+#include "device.h"
 #include "meet.h"
 
 enum { GID_INDEX = 1 };
-
-static struct ibv_context *open_device(const char *name)
-{
-	struct ibv_device **d = ibv_get_device_list(NULL);
-	while (d && *d && strcmp(ibv_get_device_name(*d), name))
-		d++;
-	MUST(d && *d);
-	struct ibv_context *context = ibv_open_device(*d);
-	MUST(context);
-	return context;
-}
 
 static unsigned read_limit(void)
 {

@@ -6,14 +6,8 @@
 //
 // TIMEOUT and RETRIES are the QP's attributes. On Soft-RoCE, 7 retries mean for ever. The
 // writer creates /run/stream.PID after its first writes, and exits at its first error.
-#include <arpa/inet.h>
-#include <infiniband/verbs.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
-
-#define MUST(x) do { if (!(x)) { perror(#x); exit(1); } } while (0)
+#include "device.h"
+#include "meet.h"
 
 enum { GID_INDEX = 1, SIZE = 1024 };
 
@@ -22,31 +16,6 @@ struct end {
 	uint64_t addr;
 	uint32_t qpn, rkey;
 };
-
-static int meet(const char *host, int port) {
-	struct sockaddr_in a = {.sin_family = AF_INET, .sin_port = htons(port)};
-	if (!host) {
-		int listener = socket(AF_INET, SOCK_STREAM, 0);
-		MUST(!bind(listener, (struct sockaddr *)&a, sizeof a) && !listen(listener, 1));
-		return accept(listener, NULL, NULL);
-	}
-	MUST(inet_pton(AF_INET, host, &a.sin_addr) == 1);
-	for (;;) {
-		int fd = socket(AF_INET, SOCK_STREAM, 0);
-		if (!connect(fd, (struct sockaddr *)&a, sizeof a))
-			return fd;
-		close(fd);
-		usleep(20000);
-	}
-}
-
-static struct ibv_context *open_device(const char *name) {
-	struct ibv_device **d = ibv_get_device_list(NULL);
-	while (d && *d && strcmp(ibv_get_device_name(*d), name))
-		d++;
-	MUST(d && *d);
-	return ibv_open_device(*d);
-}
 
 static void connect_qp(struct ibv_qp *qp, const struct end *peer, int timeout, int retries) {
 	struct ibv_qp_attr a = {.qp_state = IBV_QPS_INIT, .port_num = 1, .qp_access_flags = IBV_ACCESS_REMOTE_WRITE,
@@ -86,7 +55,6 @@ int main(int argc, char **argv) {
 	MUST(argc == 3 || argc == 7);
 	int writer = argc == 7;
 	struct ibv_context *ctx = open_device(argv[1]);
-	MUST(ctx);
 	struct ibv_pd *pd = ibv_alloc_pd(ctx);
 	struct ibv_cq *cq = ibv_create_cq(ctx, 4, NULL, NULL, 0);
 	MUST(pd && cq);
@@ -95,13 +63,13 @@ int main(int argc, char **argv) {
 		.qp_type = IBV_QPT_RC, .cap = {.max_send_wr = 2, .max_recv_wr = 1, .max_send_sge = 1, .max_recv_sge = 1}});
 	MUST(mr && qp);
 
-	struct end own = {.addr = (uintptr_t)buffer, .qpn = qp->qp_num, .rkey = mr->rkey}, peer;
+	struct end own = {.addr = (uintptr_t)buffer, .qpn = qp->qp_num, .rkey = mr->rkey};
 	MUST(!ibv_query_gid(ctx, 1, GID_INDEX, &own.gid));
 	int tcp = meet(writer ? argv[3] : NULL, atoi(argv[2]));
-	MUST(write(tcp, &own, sizeof own) == sizeof own && recv(tcp, &peer, sizeof peer, MSG_WAITALL) == sizeof peer);
+	struct end peer = own;
+	exchange(tcp, &peer, sizeof peer);
 	connect_qp(qp, &peer, writer ? atoi(argv[4]) : 14, writer ? atoi(argv[5]) : 7);
-	char ready = 1;
-	MUST(write(tcp, &ready, 1) == 1 && read(tcp, &ready, 1) == 1);
+	wait_for_peer(tcp);
 
 	if (writer) {
 		char path[32];

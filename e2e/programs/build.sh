@@ -5,7 +5,7 @@ set -euo pipefail
 disk=$1 debian=$2/debian nccl=$2/nccl out=$3
 work=$(mktemp -d "$debian/tmp/build.XXXXXX")
 trap 'rm -rf "$work"' EXIT
-cp e2e/programs/*.c e2e/programs/*.cc e2e/cmd/meet.h "$work"
+cp e2e/programs/*.c e2e/programs/*.cc e2e/cmd/{meet,must}.h "$work"
 
 inside() { unshare --root "$debian" --wd "${work#"$debian"}" "$@" -O2 -Wall -Werror; }
 table=$(nm "$nccl/lib/libnccl.so.2" | awk '$3 == "ncclNetIb" { print $1 }')
