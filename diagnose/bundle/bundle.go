@@ -114,11 +114,11 @@ func writeJSON[T any](w io.Writer, value T) error {
 }
 
 func (n *Node) writeDoctor(ctx context.Context, w *bytes.Buffer) error {
-	findings, err := doctor.Run(ctx, n.Host, n.Doctor)
+	report, err := doctor.Run(ctx, n.Host, n.Doctor)
 	if err != nil {
 		return err
 	}
-	return writeJSON(w, doctor.Report{Checks: findings})
+	return writeJSON(w, report)
 }
 
 func (n *Node) writeReporters(ctx context.Context, w *bytes.Buffer) error {

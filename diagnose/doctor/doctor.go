@@ -37,10 +37,15 @@ type Finding struct {
 	Advice string `json:"advice"`
 }
 
-// A Report is the findings as programs get them.
+// A Report is the findings of all checks.
 type Report struct {
 	Checks []Finding `json:"checks"`
+	// NoDevice means that the node has no RDMA device, so that nearly every check was skipped.
+	NoDevice bool `json:"-"`
 }
+
+// Faults returns the warnings and failures.
+func (r Report) Faults() []Finding { return faultsIn(r.Checks) }
 
 // A check examines one aspect of a node. It returns the faults, or one finding that says why
 // there are none.
@@ -89,32 +94,32 @@ type Config struct {
 }
 
 // Run runs every check. It fails only if the devices cannot be listed, or ctx ends.
-func Run(ctx context.Context, h *Host, cfg Config) ([]Finding, error) {
+func Run(ctx context.Context, h *Host, cfg Config) (Report, error) {
 	n, err := readNode(ctx, h, cfg)
 	if err != nil {
-		return nil, err
+		return Report{}, err
 	}
 	// Even a read of a bridge's registers waits while the bridge is being reset.
-	done := make(chan []Finding, 1)
+	done := make(chan Report, 1)
 	go func() { done <- n.runChecks() }()
 	select {
 	case report := <-done:
 		return report, nil
 	case <-ctx.Done():
-		return nil, ctx.Err()
+		return Report{}, ctx.Err()
 	}
 }
 
-func (n *node) runChecks() []Finding {
-	var report []Finding
+func (n *node) runChecks() Report {
+	report := Report{NoDevice: len(n.devices) == 0}
 	for i, c := range checks {
 		findings := skip("the node has no RDMA device")
-		if len(n.devices) > 0 || i < checksWithoutDevice {
+		if !report.NoDevice || i < checksWithoutDevice {
 			findings = c.run(n)
 		}
 		for _, f := range findings {
 			f.Check = c.name
-			report = append(report, f)
+			report.Checks = append(report.Checks, f)
 		}
 	}
 	return report

@@ -433,15 +433,29 @@ func TestWhatCannotBeSeenIsSkippedAndSaid(t *testing.T) {
 	r.Write(adapterPort(0)+"/config", strings.Repeat("\x00", 63)) // As much as ordinary users get.
 	r.Remove("kernel/btf")
 	r.host.KernelLog = func() (string, error) { return "", os.ErrPermission }
-	findings, err := Run(t.Context(), r.host, r.cfg)
+	report, err := Run(t.Context(), r.host, r.cfg)
 	r.must(err)
 	for check, reason := range map[string]string{"acs": "only root", "modules": "only root", "visibility": "BTF"} {
-		if !slices.ContainsFunc(findings, func(f Finding) bool {
+		if !slices.ContainsFunc(report.Checks, func(f Finding) bool {
 			return f.Check == check && f.Status == Skip && strings.Contains(f.Message, reason)
 		}) {
-			t.Errorf("%s does not say %q: %+v", check, reason, findings)
+			t.Errorf("%s does not say %q: %+v", check, reason, report.Checks)
 		}
 	}
+}
+
+func TestTheReportSaysWhetherThereIsADevice(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
+		without, err := Run(t.Context(), r.host, r.cfg)
+		r.must(err)
+		r.infiniband(1)
+		with, err := Run(t.Context(), r.host, r.cfg)
+		r.must(err)
+		if !without.NoDevice || with.NoDevice || len(without.Checks) != len(checks) {
+			t.Errorf("got %+v, and with a device %+v", without, with)
+		}
+	})
 }
 
 func TestAReadThatHangsEndsWithTheContext(t *testing.T) {

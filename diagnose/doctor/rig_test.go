@@ -293,10 +293,10 @@ func (r *rig) expect(x links.Expectation) { r.cfg.Expect = append(r.cfg.Expect, 
 
 // faults runs the checks, and returns the warnings and failures as "STATUS CHECK DEVICE: MESSAGE".
 func (r *rig) faults() []string {
-	findings, err := Run(r.t.Context(), r.host, r.cfg)
+	report, err := Run(r.t.Context(), r.host, r.cfg)
 	r.must(err)
 	var faults []string
-	for _, f := range findings {
+	for _, f := range report.Checks {
 		if f.Message == "" || strings.Contains(f.Message+f.Advice, "%!") || (isFault(f) && f.Advice == "") {
 			r.t.Errorf("this does not explain itself: %+v", f)
 		}
