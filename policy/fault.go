@@ -315,7 +315,7 @@ func (p *Policy) reapplyRules(f *fault) {
 	if f.treatment.Severity <= event.Info || ruleIsGone {
 		f.history.Open = backoff{}
 	}
-	if f.ladder.saidObserve && f.treatment.Mode == Enforce {
+	if f.ladder.preview != notPreviewed && f.treatment.Mode == Enforce {
 		f.ladder = ladder{running: f.ladder.running}
 	}
 	p.touchFault(f)

@@ -2,10 +2,10 @@ package policy
 
 import (
 	"slices"
-	"strings"
 	"time"
 
 	"rdmad/event"
+	"rdmad/internal/times"
 )
 
 const (
@@ -27,13 +27,13 @@ type ladder struct {
 	last      lastStep
 	// withheld is why the next step last had to wait, so that it is said only once.
 	withheld waitReason
+	// preview is what observe mode has said of the steps.
+	preview preview
 
 	// running means that a step has no result yet.
 	running bool
 	// newEvidence means that the fault was seen anew since the first step began.
 	newEvidence bool
-	// saidObserve means that the incident has said what observe mode holds back.
-	saidObserve bool
 }
 
 // A lastStep is what a ladder's last step means for its next.
@@ -48,22 +48,28 @@ const (
 	retrying
 )
 
-// advanceLadder takes f's next step if it may. If only time holds the step back, it
-// returns when the step is free.
+// advanceLadder takes f's next step if it may, and returns when to try again, or the zero time.
 func (p *Policy) advanceLadder(f *fault) time.Time {
 	l := &f.ladder
 	if l.running {
 		return time.Time{}
 	}
 	if f.state != active && !p.owesKeptDrain(f) {
-		*l = ladder{rule: l.rule, saidObserve: l.saidObserve}
+		*l = ladder{rule: l.rule, preview: l.preview}
 		return time.Time{}
 	}
 	p.choosePlan(f)
 	if !f.certain {
 		return time.Time{}
 	}
-	steps := p.allowedSteps(f)
+	previewDue := p.previewSteps(f)
+	return times.Earliest(previewDue, p.takeStep(f))
+}
+
+// takeStep starts f's next step, or returns when that is free if only time holds it back.
+func (p *Policy) takeStep(f *fault) time.Time {
+	l := &f.ladder
+	steps := f.allowedSteps()
 	if f.live {
 		l.startOverIfSeenAgain(steps)
 	}
@@ -83,11 +89,8 @@ func (p *Policy) advanceLadder(f *fault) time.Time {
 	if l.notBefore.After(p.now) {
 		return l.notBefore
 	}
-	// The verdict may show that the owner did nothing wrong.
-	if info := name.Info(); info.Target == event.TargetOwner && info.Disruptive {
-		if due := f.lastVerdictDue(); due.After(p.now) {
-			return due
-		}
+	if due := f.verdictDueFor(name); due.After(p.now) {
+		return due
 	}
 	if reason := p.reasonToWait(f, name); reason != "" {
 		if reason == waitBusy {
@@ -146,31 +149,14 @@ func (l *ladder) startOverIfSeenAgain(steps []event.ActionName) {
 	}
 }
 
-// allowedSteps returns the actions that f's mode allows, and says once what it does not.
-func (p *Policy) allowedSteps(f *fault) []event.ActionName {
+// allowedSteps returns the actions that f's mode allows.
+func (f *fault) allowedSteps() []event.ActionName {
 	if f.treatment.Mode == Enforce {
 		return f.treatment.Actions
 	}
-	var allowed, held []event.ActionName
-	for _, name := range f.treatment.Actions {
-		if name.Info().Cooperative {
-			allowed = append(allowed, name)
-		} else {
-			held = append(held, name)
-		}
-	}
-	if len(held) > 0 && !f.ladder.saidObserve {
-		f.ladder.saidObserve = true
-		texts := make([]string, len(held))
-		for i, name := range held {
-			texts[i] = name.Describe(&f.lead)
-		}
-		p.report(f, held[0], event.Event{
-			Kind: event.ActionWithheld, Code: event.ActionCode(held[0], string(Observe)),
-			Message: "observe mode: would run " + strings.Join(texts, ", then "),
-		})
-	}
-	return allowed
+	return slices.DeleteFunc(slices.Clone(f.treatment.Actions), func(name event.ActionName) bool {
+		return !name.Info().Cooperative
+	})
 }
 
 // moveLadder sets the next step of s's fault, now that s has ended.
@@ -197,7 +183,7 @@ func (p *Policy) moveLadder(s *step, outcome event.Outcome) {
 		l.notBefore = p.now.Add(clearTime)
 	default:
 		l.next++
-		if l.next >= len(p.allowedSteps(f)) {
+		if l.next >= len(f.allowedSteps()) {
 			l.notBefore = p.now.Add(restartDelay)
 		}
 	}

@@ -31,6 +31,19 @@ func TestObserveModeSaysWhatItWouldDoAndStillAsksTheOwner(t *testing.T) {
 	n.idle()
 }
 
+func TestObserveModeNamesTheDelayAndStopsWhereTheLadderWould(t *testing.T) {
+	n := newNode(t, `[[rule]]
+name = "qp.error"
+actions = ["bind-counters", "signal-owner", "restart-unit"]
+delay = "5m"`)
+	failure := qp(19, storage, event.ProofFailed)
+	failure.ByPeer = true
+	n.see(failure)
+	remedy := n.open().Remedy
+	contains(t, "remedy", remedy, "pid 812), if the fault lasts for 5m, but would not run signal-owner on")
+	equal(t, "names the last step", strings.Contains(remedy, "restart-unit"), false)
+}
+
 func TestRuleNeverInheritsAnothersMode(t *testing.T) {
 	n := newNode(t, restartStorage+`mode = "enforce"
 [[rule]]

@@ -193,7 +193,13 @@ func (s *storedFault) state() faultState {
 }
 
 func (s *storedLadder) ladder() ladder {
-	l := ladder{rule: s.Rule, next: s.Next, withheld: s.Withheld, saidObserve: s.Observed}
+	l := ladder{rule: s.Rule, next: s.Next, withheld: s.Withheld}
+	switch {
+	case s.Observed:
+		l.preview = wouldRun
+	case s.Spared:
+		l.preview = wouldSpare
+	}
 	switch {
 	case s.Repaired:
 		l.last = repaired

@@ -92,7 +92,7 @@ func (f *fault) stored() storedFault {
 		QPs: f.qps, Omitted: max(0, len(f.conditions)-maxStoredConditions),
 		Ladder: storedLadder{
 			Rule: l.rule, Next: l.next, Repaired: l.last == repaired, Retrying: l.last == retrying,
-			Observed: l.saidObserve, Withheld: l.withheld,
+			Observed: l.preview == wouldRun, Spared: l.preview == wouldSpare, Withheld: l.withheld,
 		},
 	}
 	for c := range f.conditions {

@@ -69,6 +69,7 @@ type storedLadder struct {
 	Repaired bool       `json:"repaired,omitempty"`
 	Retrying bool       `json:"retrying,omitempty"`
 	Observed bool       `json:"observed,omitempty"`
+	Spared   bool       `json:"spared,omitempty"`
 	Withheld waitReason `json:"withheld,omitempty"`
 }
 

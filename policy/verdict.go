@@ -115,8 +115,12 @@ func (p *Policy) verdictDue(inc *incident) time.Time {
 	return due
 }
 
-// lastVerdictDue returns until when any of f's QPs waits for its verdict.
-func (f *fault) lastVerdictDue() (due time.Time) {
+// verdictDueFor returns until when a step waits for the verdicts on f's QPs, which may show that
+// the owner did nothing wrong.
+func (f *fault) verdictDueFor(name event.ActionName) (due time.Time) {
+	if !disruptsOwner(name) {
+		return time.Time{}
+	}
 	for c := range f.conditions {
 		due = times.Latest(due, c.verdictDue)
 	}

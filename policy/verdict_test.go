@@ -156,6 +156,39 @@ func TestAClientThatDiesRestartsNoServer(t *testing.T) {
 	n.runs(event.RestartUnit, event.Succeeded)
 }
 
+func TestObserveModeSaysWhatTheVerdictLeaves(t *testing.T) {
+	n, failure := newNode(t, restartStorage), timedOut(7, storage)
+	previews := func() (messages []string) {
+		for _, e := range n.notices {
+			if e.Code == event.ActionCode(event.RestartUnit, "observe") {
+				messages = append(messages, e.Message)
+			}
+		}
+		return messages
+	}
+	n.see(failure)
+	n.runs(event.NotifyOwner, event.Refused)
+	n.wait(2 * time.Second)
+	equal(t, "previews before the verdict", len(previews()), 0)
+
+	verdict := verdictOn(failure, event.VerdictPeerProcess, "")
+	verdict.ByPeer = true
+	n.see(verdict)
+	contains(t, "remedy", n.open().Remedy, "would not run restart-unit on storage.service (stored, pid 812): the queue pair")
+	n.restart()
+	failure.AwaitsVerdict = false
+	n.see(failure)
+	n.wait(time.Hour)
+	equal(t, "previews after a restart", len(previews()), 1)
+
+	// A failure whose verdict never comes is the owner's own.
+	n.see(timedOut(8, storage))
+	n.runs(event.NotifyOwner, event.Refused)
+	n.wait(4 * time.Second)
+	equal(t, "previews", len(previews()), 2)
+	equal(t, "remedy", n.open().Remedy, "observe mode: would run restart-unit on storage.service (stored, pid 812)")
+}
+
 func TestAVerdictAddsTheSourceGIDThatItsFailureLacked(t *testing.T) {
 	n, failure := newNode(t, ""), timedOut(7, storage)
 	verdict := verdictOn(failure, event.VerdictPeerProcess, "")

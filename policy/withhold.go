@@ -55,15 +55,21 @@ func (p *Policy) reasonToWait(f *fault, name event.ActionName) waitReason {
 		return waitBusy
 	case onOwner && p.portIsDead(f):
 		return waitPort
-	case onOwner && info.Disruptive && !f.treatment.Force:
-		return f.reasonToSpareOwner()
 	}
-	return ""
+	return f.reasonToSpareOwner(name)
 }
 
-// reasonToSpareOwner returns why f is no reason to disrupt its owner, or "". Any client
-// can break a server's QP with one bad request, or by dying.
-func (f *fault) reasonToSpareOwner() waitReason {
+func disruptsOwner(name event.ActionName) bool {
+	info := name.Info()
+	return info.Target == event.TargetOwner && info.Disruptive
+}
+
+// reasonToSpareOwner returns why f is no reason for a step to disrupt its owner, or "". Any
+// client can break a server's QP with one bad request, or by dying.
+func (f *fault) reasonToSpareOwner(name event.ActionName) waitReason {
+	if !disruptsOwner(name) || !f.isWork() || f.treatment.Force {
+		return ""
+	}
 	if f.lead.Kind.Has(event.AboutPeer) && f.lead.ByPeer {
 		return waitPeer
 	}
