@@ -44,6 +44,8 @@ const (
 	idWanted
 	// idPort marks a line in which a tool may give a port's state.
 	idPort
+	// idEcho marks a line that may only pass on the failure before it.
+	idEcho
 )
 
 var markers = map[int][]string{
@@ -64,6 +66,7 @@ var markers = map[int][]string{
 	idObject:     objectWords,
 	idWanted:     {"NCCL_IB_HCA set to"},
 	idPort:       portWords,
+	idEcho:       echoWords,
 	idBuild: {
 		"undefined reference", "declared", "declaration", "#include", "#define", "case IBV_",
 		"checking for", "checking whether",
@@ -100,6 +103,8 @@ type Parser struct {
 	shape  []byte
 	dump   dump
 	ports  ports
+	// echoLines is how many more lines may be echoes of the last fault.
+	echoLines int
 	// wantsRDMA means that the job's settings name RDMA devices, so that finding none is a fault.
 	wantsRDMA bool
 	// known counts the lines of known libraries.
@@ -127,7 +132,17 @@ func (p *Parser) Parse(line []byte) *event.Event { return p.parse(line, true) }
 // a line that may be a driver's, whose failures are often harmless.
 func (p *Parser) ParseKnown(line []byte) *event.Event { return p.parse(line, false) }
 
+// EndFile returns the event that only the whole of a file shows, or nil.
+func (p *Parser) EndFile() *event.Event {
+	p.echoLines = 0
+	return p.endPorts()
+}
+
 func (p *Parser) parse(line []byte, anyProgram bool) *event.Event {
+	mayEcho := p.echoLines > 0
+	if mayEcho {
+		p.echoLines--
+	}
 	p.found = p.index.find(p.found[:0], line)
 	if hasFailureAtEdge(line) {
 		p.found = append(p.found, idFailure)
@@ -136,6 +151,11 @@ func (p *Parser) parse(line []byte, anyProgram bool) *event.Event {
 		return p.parseDump(line)
 	}
 	if len(p.found) == 1 && p.found[0] == idQuiet { // As most lines of a large log are.
+		p.known++
+		return nil
+	}
+	if mayEcho && p.has(idEcho) {
+		p.echoLines = maxEchoGap
 		p.known++
 		return nil
 	}
@@ -157,6 +177,9 @@ func (p *Parser) parse(line []byte, anyProgram bool) *event.Event {
 	}
 	if problem == nil {
 		return nil
+	}
+	if problem.Severity != event.Info && !problem.isEffect {
+		p.echoLines = maxEchoGap
 	}
 	e := p.newEvent(problem, line)
 	if p.has(idDump) {

@@ -322,6 +322,7 @@ func TestLibrariesWordsBecomeProblems(t *testing.T) {
 	for _, c := range faults {
 		// The index must find a keyword at any position.
 		for _, margin := range []string{"", " ", "  ", "   ", "[rank3]: "} {
+			p.EndFile() // Each line stands alone.
 			e := p.Parse([]byte(margin + c.line))
 			if e == nil || e.Code != c.code || e.Severity == event.Info || ProblemOf(e) == nil {
 				t.Errorf("%s\n got %+v\nwant %s", margin+c.line, ProblemOf(orZero(e)), c.code)
@@ -424,6 +425,38 @@ func TestVagueWordsCountAfterAnRDMATool(t *testing.T) {
 	p.Parse([]byte("$ ibv_devinfo"))
 	if e := orZero(p.Parse(line)); e.Code != "open" {
 		t.Errorf("after the tool, got %+v", e)
+	}
+}
+
+func TestAFailureThatIsPassedOnIsOneFault(t *testing.T) {
+	const unregistered, unconnected = "Couldn't allocate MR with error=14\n", " Unable to perform rdma_client function"
+	for log, want := range map[string]string{
+		unregistered + "failed to create mr\nFailed to create MR\n Couldn't create IB resources":          "gpu_memory",
+		unregistered + " Unable to create the resources needed by comm struct\n" + unconnected:            "gpu_memory",
+		unregistered + "ERRNO: Bad address.\nFailed to handle RDMA CM event.\nERRNO:\n" + unconnected:     "gpu_memory",
+		"Port number 1 state is Down\n Couldn't set the link layer\n Couldn't get context for the device": "no_device",
+		// Another run, a fault that is no echo, and an error that says less than its echo.
+		unregistered + "$ ib_write_bw -R n2\n---\n---\n" + unconnected: "gpu_memory connect",
+		unregistered + "RDMA_CM_EVENT_REJECTED":                        "gpu_memory connect",
+		"Received 10 times ADDR_ERROR\n" + unconnected:                 "library_error connect",
+	} {
+		p := NewParser()
+		var codes []string
+		for line := range strings.SplitSeq(log, "\n") {
+			if e := p.Parse([]byte(line)); e != nil {
+				codes = append(codes, e.Code)
+			}
+		}
+		if got := strings.Join(codes, " "); got != want {
+			t.Errorf("%q gave %q, want %q", log, got, want)
+		}
+	}
+
+	p := NewParser()
+	p.Parse([]byte(unregistered))
+	p.EndFile()
+	if e := orZero(p.Parse([]byte(unconnected))); e.Code != "connect" {
+		t.Errorf("the next file's first line gave %q", e.Code)
 	}
 }
 

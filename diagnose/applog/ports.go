@@ -44,8 +44,8 @@ func (p *Parser) readPort(line []byte) {
 	}
 }
 
-// EndFile returns the event that only the whole of a file shows, or nil.
-func (p *Parser) EndFile() *event.Event {
+// endPorts returns the event of a list with no active port, or nil.
+func (p *Parser) endPorts() *event.Event {
 	listed := p.ports
 	p.ports = ports{}
 	if listed.hasActive || listed.firstDown == "" {
