@@ -26,7 +26,7 @@ func (a *app) eventsCommand() *cobra.Command {
 			if job != "" {
 				return a.printJobEvents(cmd.Context(), job, since.Time, follow)
 			}
-			return a.printEvents(cmd.Context(), since.Time, follow, nil)
+			return a.forEachEvent(cmd.Context(), since.Time, follow, decodeShown, a.eventPrinter())
 		},
 	}
 	cmd.Flags().Var(&since, "since", sinceHelp)
@@ -35,12 +35,11 @@ func (a *app) eventsCommand() *cobra.Command {
 	return cmd
 }
 
-// printEvents prints the events that are wanted or, with nil, all.
-func (a *app) printEvents(ctx context.Context, since time.Time, follow bool, wanted func(*event.Event) bool) error {
-	decode := decodeShown
-	if wanted != nil {
-		decode = decodeAll
-	}
+// An eventHandler takes one record of the history, as it is stored and decoded. It may keep neither.
+type eventHandler func(text []byte, e *event.Event)
+
+// forEachEvent handles the events since a time, in the order in which they were recorded.
+func (a *app) forEachEvent(ctx context.Context, since time.Time, follow bool, decode decoder, handle eventHandler) error {
 	var e event.Event
 	for text, err := range a.pastEvents(ctx, since, follow) {
 		e = event.Event{}
@@ -52,14 +51,10 @@ func (a *app) printEvents(ctx context.Context, since time.Time, follow bool, wan
 			return nil
 		case err != nil:
 			return err
-		// An old line of the kernel's log is recorded long after its time.
-		case e.Time.Before(since), wanted != nil && !wanted(&e):
+		case e.Time.Before(since): // An old line of the kernel's log is recorded long after its time.
 			continue
-		case a.json:
-			a.printf("%s\n", text)
-		default:
-			a.printEvent(localTime(e.Time), &e)
 		}
+		handle(text, &e)
 		if follow {
 			if err := a.out.Flush(); err != nil {
 				return err
@@ -67,6 +62,19 @@ func (a *app) printEvents(ctx context.Context, since time.Time, follow bool, wan
 		}
 	}
 	return nil
+}
+
+// eventPrinter prints every record for programs, and for people those that say something new.
+func (a *app) eventPrinter() eventHandler {
+	if a.json {
+		return func(text []byte, _ *event.Event) { a.printf("%s\n", text) }
+	}
+	var shown shownFailures
+	return func(_ []byte, e *event.Event) {
+		if shown.add(e) {
+			a.printEvent(localTime(e.Time), e)
+		}
+	}
 }
 
 // printEvent uses columns of fixed width, since more events may follow.

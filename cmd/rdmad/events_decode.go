@@ -14,7 +14,7 @@ type decoder func(text []byte, e *event.Event) error
 
 func decodeAll(text []byte, e *event.Event) error { return json.Unmarshal(text, e) }
 
-// decodeShown decodes only the fields that [app.printEvent] shows. A full history
+// decodeShown decodes only the fields that [app.eventPrinter] needs. A full history
 // prints twice as fast as with [decodeAll].
 func decodeShown(text []byte, e *event.Event) error {
 	return jsonparser.ObjectEach(text, func(key, value []byte, _ jsonparser.ValueType, _ int) (err error) {
@@ -33,6 +33,10 @@ func decodeShown(text []byte, e *event.Event) error {
 			e.Device, err = jsonparser.ParseString(value)
 		case "port":
 			e.Port, err = strconv.Atoi(string(value))
+		case "qpn":
+			var qpn uint64
+			qpn, err = strconv.ParseUint(string(value), 10, 32)
+			e.QPN = uint32(qpn)
 		case "pci":
 			e.PCI, err = jsonparser.ParseString(value)
 		case "netdev":

@@ -132,6 +132,45 @@ func TestJobIsHitByTheFaultsOfItsDevicesWhileItUsesThem(t *testing.T) {
 	}
 }
 
+func TestAJobsEventsComeOnceAndInOrder(t *testing.T) {
+	start := time.Now().Add(-time.Hour)
+	var batch store.Batch
+	record := func(second float64, kind event.Kind, qpn uint32, message string) {
+		e := event.Event{
+			Kind: kind, Subject: event.Subject{Device: "mlx5_0"}, QP: event.QP{QPN: qpn}, Owner: event.Owner{PID: 5001, Job: "4711"},
+			Message: message, Cleared: message == "recovered",
+		}
+		e.Fill(start.Add(time.Duration(second * float64(time.Second))))
+		batch.LogEvent(&e)
+	}
+	record(1, event.QPError, 19, "failed")
+	record(1.2, event.QPError, 20, "failed")
+	record(1.3, event.QPError, 19, "failed") // A reading confirms it.
+	record(2, event.JobAttached, 0, "began")
+	record(2.1, event.QPError, 19, "recovered")
+	record(2.2, event.QPError, 19, "failed")
+	record(60, event.QPError, 19, "failed") // The number is another connection's by now.
+	record(59, event.JobDetached, 0, "stopped")
+	dir := storeWith(t, &batch)
+
+	for flag, want := range map[string]string{
+		"--job=4711": "began failed failed recovered failed stopped failed",
+		"--since=2h": "failed failed began recovered failed failed stopped",
+	} {
+		var messages []string
+		for line := range strings.Lines(eventsIn(t, dir, flag)) {
+			_, message, _ := strings.Cut(strings.TrimSpace(line), "mlx5_0: ")
+			messages = append(messages, message)
+		}
+		if got := strings.Join(messages, " "); got != want {
+			t.Errorf("%s gave %q, want %q", flag, got, want)
+		}
+	}
+	if records := strings.Count(eventsIn(t, dir, "--job=4711", "--json"), "\n"); records != 8 {
+		t.Errorf("programs get %d records of 8", records)
+	}
+}
+
 func TestEventsShowTheKernelsWords(t *testing.T) {
 	var batch store.Batch
 	batch.LogEvent(&event.Event{Kind: event.DriverMessage, Severity: event.Info, Time: time.Now(), Log: "mlx5_core: a\x1b"})
