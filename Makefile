@@ -14,7 +14,7 @@ comma := ,
 GUEST = go test ./e2e -v -timeout 0 -run TestGuest -kernels $(KERNELS)
 FABRIC = go test ./e2e -v -timeout 0 -kernels $(KERNELS)
 
-.PHONY: build library test unit guest fabric programs soak bench generate lint package deps clean
+.PHONY: build library test unit guest fabric programs soak bench generate lint package deps package-deps clean
 # The guest needs both cores of a small machine.
 .NOTPARALLEL:
 
@@ -71,11 +71,14 @@ lint: deps
 	golangci-lint run --allow-serial-runners ./...
 	go vet -tags guest ./...
 
-package: deps
+package: package-deps
 	for arch in $(ARCHES); do packaging/build.sh $(VERSION) $$arch dist || exit; done
 
 deps:
-	.ci/deps $(TOOLS)
+	.ci/deps $(TOOLS) test
+
+package-deps:
+	.ci/deps $(TOOLS) package
 
 clean:
 	rm -rf bin dist
