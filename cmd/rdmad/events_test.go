@@ -149,12 +149,12 @@ func TestAJobsEventsComeOnceAndInOrder(t *testing.T) {
 	record(2, event.JobAttached, 0, "began")
 	record(2.1, event.QPError, 19, "recovered")
 	record(2.2, event.QPError, 19, "failed")
-	record(60, event.QPError, 19, "failed") // The number is another connection's by now.
-	record(59, event.JobDetached, 0, "stopped")
+	record(60, event.QPError, 19, "failed")    // The number is another connection's by now.
+	record(2, event.JobDetached, 0, "stopped") // It was last seen then.
 	dir := storeWith(t, &batch)
 
 	for flag, want := range map[string]string{
-		"--job=4711": "began failed failed recovered failed stopped failed",
+		"--job=4711": "began failed failed recovered failed failed stopped",
 		"--since=2h": "failed failed began recovered failed failed stopped",
 	} {
 		var messages []string

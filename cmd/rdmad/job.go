@@ -97,36 +97,34 @@ func (j *job) isConcernedBy(e *event.Event) bool {
 	return e.PID == 0 && slices.ContainsFunc(j.incidents, inTimeline)
 }
 
-// sortStory puts the events that concern j in the order in which they happened. Jobs are polled,
-// so the start of a use can be recorded, and even dated, after j's first failure on the device.
+// sortStory puts the events that concern j, which are as recorded, in the order in which they happened.
 func (j *job) sortStory(story []event.Event) {
-	// unannounced holds the time of j's first event on each device that it is not known to use.
-	unannounced := map[string]time.Time{}
-	inUse := map[string]bool{}
+	j.widenUses(story)
+	ranks := map[event.Kind]int{event.JobAttached: -1, event.JobDetached: 1}
+	slices.SortStableFunc(story, func(a, b event.Event) int {
+		return cmp.Or(a.Time.Compare(b.Time), cmp.Compare(ranks[a.Kind], ranks[b.Kind]))
+	})
+}
+
+// widenUses dates the start and the end of each use so that j's own failures lie between them.
+// Jobs are polled, so both are only the times at which the job was seen.
+func (j *job) widenUses(story []event.Event) {
+	type span struct{ first, last time.Time }
+	// failures holds, by device, the times of those since the last use ended.
+	failures := map[string]span{}
 	for i := range story {
 		e := &story[i]
 		device := e.DeviceKey()
-		first, isKnown := unannounced[device]
+		s := failures[device]
 		switch {
 		case e.Job != j.id:
 		case e.Kind == event.JobAttached:
-			if isKnown {
-				e.Time = times.Earliest(e.Time, first)
-			}
-			delete(unannounced, device)
-			inUse[device] = true
+			e.Time = times.Earliest(e.Time, s.first)
 		case e.Kind == event.JobDetached:
-			delete(unannounced, device)
-			inUse[device] = false
-		case !inUse[device] && !isKnown && !e.Cleared && e.Kind.Has(event.AboutQP):
-			unannounced[device] = e.Time
+			e.Time = times.Latest(e.Time, s.last)
+			delete(failures, device)
+		case e.Kind.Has(event.AboutQP) && !e.Cleared:
+			failures[device] = span{cmp.Or(s.first, e.Time), e.Time}
 		}
 	}
-	rank := func(e *event.Event) int {
-		if e.Kind == event.JobAttached {
-			return 0
-		}
-		return 1
-	}
-	slices.SortStableFunc(story, func(a, b event.Event) int { return cmp.Or(a.Time.Compare(b.Time), rank(&a)-rank(&b)) })
 }
