@@ -1,6 +1,8 @@
 package inventory
 
 import (
+	"strings"
+
 	"rdmad/event"
 	"rdmad/internal/kernel/nldev"
 )
@@ -84,6 +86,21 @@ const (
 	PortArmed   PortState = "ARMED"
 	PortActive  PortState = "ACTIVE"
 )
+
+// ParsePortState reads a port's file "state", as in "4: ACTIVE". Other text is [PortUnknown].
+func ParsePortState(text string) PortState {
+	_, name, _ := strings.Cut(text, ": ")
+	switch state := PortState(name); state {
+	case PortDown, PortInit, PortArmed, PortActive:
+		return state
+	case "NOP":
+		return PortDown
+	case "ACTIVE_DEFER":
+		return PortActive
+	default:
+		return PortUnknown
+	}
+}
 
 // Port returns the port with that number.
 func (d *Device) Port(number int) (Port, bool) {

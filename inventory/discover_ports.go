@@ -141,17 +141,13 @@ func (s *Scanner) queryPort(device string, p *Port) error {
 	if err != nil {
 		return err
 	}
-	_, state, _ := strings.Cut(text, ": ")
-	switch PortState(state) {
-	case PortDown, PortInit, PortArmed:
-		p.State = PortState(state)
-	case "NOP":
-		p.State = PortDown
-	case PortActive, "ACTIVE_DEFER":
-		p.State = PortActive
+	p.State = ParsePortState(text)
+	switch p.State {
+	case PortUnknown:
+		return fmt.Errorf("read %s: %q is no port state", dir.Join("state"), text)
+	case PortActive:
 		s.queryRate(dir, p)
 	default:
-		return fmt.Errorf("read %s: %q is no port state", dir.Join("state"), text)
 	}
 	return nil
 }
@@ -178,4 +174,13 @@ func (s *Scanner) NetdevRate(netdev string) (rate float64, ok bool) {
 	text, _ := s.Query(s.Sys.Netdev(netdev), "speed") // No text is no number.
 	megabits, err := strconv.Atoi(text)
 	return float64(max(megabits, 0)) / 1000, err == nil
+}
+
+// PhysicalNetdevs returns the interfaces that p's cables are plugged into: the members of
+// its bond, or else its own. The name is "" for a port that has none.
+func PhysicalNetdevs(root sysfs.Dir, p Port) []string {
+	if p.Netdev != "" && root.Netdev(p.Netdev).Join("bonding").Exists() {
+		return root.Netdev(p.Netdev).Fields("bonding/slaves")
+	}
+	return []string{p.Netdev}
 }

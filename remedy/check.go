@@ -3,7 +3,6 @@ package remedy
 import (
 	"context"
 	"fmt"
-	"strings"
 
 	"rdmad/event"
 	"rdmad/internal/kernel/sysfs"
@@ -42,12 +41,11 @@ func (r *Runner) portActive(ctx context.Context, s *event.Subject) error {
 			continue
 		}
 		dir := r.sys.Port(d.Name, p.Number)
-		state, readErr := sysfs.Read(ctx, &r.reads, d.ID, func() (string, error) { return dir.Text("state") })
-		_, state, _ = strings.Cut(state, ": ")
-		switch {
+		text, readErr := sysfs.Read(ctx, &r.reads, d.ID, func() (string, error) { return dir.Text("state") })
+		switch state := inventory.ParsePortState(text); {
 		case readErr != nil:
 			err = readErr
-		case state == string(inventory.PortActive):
+		case state == inventory.PortActive:
 			return nil
 		default:
 			err = fmt.Errorf("%s port %d is %s", d.Name, p.Number, state)

@@ -77,7 +77,7 @@ func (r *Runner) netdevs(pci string, devices []inventory.Device) []string {
 		}
 	}
 	for _, function := range functions {
-		names = append(names, entryNames(r.sys.Function(function).Join("net"))...)
+		names = append(names, r.sys.Function(function).Join("net").Names()...)
 	}
 	return names
 }

@@ -125,6 +125,7 @@ func TestARecoveryThatReloadsSparesAWorkingFunction(t *testing.T) {
 		words     string
 	}{
 		{firmware, "4: ACTIVE", false, "still works, and its recovery is a reload"},
+		{firmware, "5: ACTIVE_DEFER", false, "still works, and its recovery is a reload"},
 		{firmware, "4: ACTIVE", true, ""},
 		{firmware, "1: DOWN", false, ""},
 		{queue, "4: ACTIVE", false, ""},

@@ -84,7 +84,7 @@ func (r *Runner) functionWorks(ctx context.Context, s event.Subject) bool {
 		return r.portActive(ctx, &s) == nil
 	}
 	netdevs := r.sys.Function(s.PCI).Join("net")
-	return slices.ContainsFunc(entryNames(netdevs), func(name string) bool {
+	return slices.ContainsFunc(netdevs.Names(), func(name string) bool {
 		carrier, _ := netdevs.Join(name).Text("carrier") // An interface that is down has none.
 		return carrier == "1"
 	})

@@ -5,17 +5,7 @@ import (
 	"slices"
 
 	"rdmad/event"
-	"rdmad/internal/kernel/sysfs"
 )
-
-// PhysicalNetdevs returns the interfaces that p's cables are plugged into: the members of
-// its bond, or else its own. The name is "" for a port that has none.
-func PhysicalNetdevs(root sysfs.Dir, p Port) []string {
-	if p.Netdev != "" && root.Netdev(p.Netdev).Join("bonding").Exists() {
-		return root.Netdev(p.Netdev).Fields("bonding/slaves")
-	}
-	return []string{p.Netdev}
-}
 
 // A Cable is one of a port's links. Only a bond has several.
 type Cable struct {
