@@ -120,6 +120,7 @@ func about(s *event.Subject, qp *event.QP, o *event.Owner) Fields {
 	f.Set("job", o.Job)
 	f.Set("container", o.Container)
 	f.Set("pod", o.Pod)
+	f.Set("pod_name", o.PodName)
 	f.Set("kernel_owner", o.Kernel)
 	return f
 }

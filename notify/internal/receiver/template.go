@@ -82,7 +82,7 @@ func sample(state event.State) event.Incident {
 			SourceGID: x, MTU: 1, TrafficClass: 1, Verdict: x, Suspect: x,
 		},
 		Link:   &event.Link{Switch: x, SwitchPort: x, CardSerial: x, CableSerial: x, DownReason: x},
-		Owner:  event.Owner{PID: 1, Comm: x, Unit: x, Job: x, Container: x, Pod: x, Kernel: x},
+		Owner:  event.Owner{PID: 1, Comm: x, Unit: x, Job: x, Container: x, Pod: x, PodName: x, Kernel: x},
 		Impact: []event.Impact{{Message: x}},
 	}
 }

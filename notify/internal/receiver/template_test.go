@@ -34,7 +34,7 @@ func TestATemplateCanNameEveryFieldOfAnIncident(t *testing.T) {
 	var full event.Incident
 	fill(reflect.ValueOf(&full).Elem())
 	fields := describe.Incident(&full)
-	if fields["verdict"] == "" || fields["switch"] == "" {
+	if fields["verdict"] == "" || fields["switch"] == "" || fields["pod_name"] == "" {
 		t.Fatalf("the incident has only %v", fields)
 	}
 	for name := range fields {
