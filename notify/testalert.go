@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"rdmad/event"
+	"rdmad/notify/internal/outbox"
 	"rdmad/notify/internal/receiver"
 )
 
@@ -58,10 +59,7 @@ func sendTest(ctx context.Context, settings Settings, name string, transport htt
 		Started: now, Updated: now,
 	}}
 	resolved := firing
-	resolved.State = event.Resolved
-	resolved.Change = event.ChangeResolved
-	resolved.Revision++
-	resolved.Resolved, resolved.Resolution = now, "the test is over"
+	resolved.Incident = *outbox.Resolved(&firing.Incident, "the test is over", now)
 
 	var answers []Answer
 	send := func(r *route, m *receiver.Message) (delivered bool) {

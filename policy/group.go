@@ -16,13 +16,9 @@ const (
 )
 
 // group gives f an incident: that of its cause, that of an effect which was noticed
-// first, or a new one. The incidents of its other effects merge into it. Faults that
-// a silence covers never share an incident with faults that none covers.
+// first, or a new one. The incidents of its other effects merge into it.
 func (p *Policy) group(f *fault) {
-	own, silenced := f.trace(), p.isSilenced(f)
-	canShare := func(other *fault) bool {
-		return other.incident != nil && other.state != gone && p.isSilenced(other) == silenced
-	}
+	own, canShare := f.trace(), p.canShareWith(f)
 	causes := p.index.causes(f, func(cause *fault) bool {
 		return explains(cause.trace(), own) && canShare(cause)
 	})
@@ -52,6 +48,15 @@ func (p *Policy) group(f *fault) {
 		notice := f.lead
 		notice.Incident = home.id
 		p.out.Notices = append(p.out.Notices, notice)
+	}
+}
+
+// canShareWith returns a test of whether a fault is in an incident that f may join. Faults that
+// a silence covers never share an incident with faults that none covers.
+func (p *Policy) canShareWith(f *fault) func(other *fault) bool {
+	silenced := p.isSilenced(f)
+	return func(other *fault) bool {
+		return other.incident != nil && other.state != gone && p.isSilenced(other) == silenced
 	}
 }
 

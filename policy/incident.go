@@ -248,12 +248,17 @@ func (p *Policy) publishChanges(inc *incident, status incidentStatus) (due time.
 }
 
 func (p *Policy) publish(inc *incident, change event.Change, status incidentStatus) {
+	p.out.Changes = append(p.out.Changes, p.revise(inc, change, status))
+}
+
+// revise returns inc's next revision.
+func (p *Policy) revise(inc *incident, change event.Change, status incidentStatus) event.Incident {
 	inc.revision++
 	inc.change = change
 	inc.updated = p.now
 	inc.status = status
 	inc.pending = notUrgent
-	p.out.Changes = append(p.out.Changes, inc.view())
+	return inc.view()
 }
 
 // closeIncident resolves inc. Its faults that are still open get incidents of their own.
@@ -305,12 +310,7 @@ func (p *Policy) resolve(inc *incident, why string) {
 	status := inc.status
 	status.severity, status.health = worstOf(inc.faults)
 	status.awaitsVerdict = false
-	inc.revision++
-	inc.change = event.ChangeResolved
-	inc.updated = p.now
-	inc.status = status
-
-	view := inc.view()
+	view := p.revise(inc, event.ChangeResolved, status)
 	view.State = event.Resolved
 	view.Resolved = p.now
 	view.Resolution = why

@@ -75,10 +75,7 @@ func (p *Policy) joinSuspect(f *fault) {
 	if f.lead.Suspect == "" || f.incident == nil {
 		return
 	}
-	silenced := p.isSilenced(f)
-	same := p.index.find(suspectKeys(f), func(other *fault) bool {
-		return other.incident != nil && other.state != gone && p.isSilenced(other) == silenced
-	})
+	same := p.index.find(suspectKeys(f), p.canShareWith(f))
 	// The incident that stays is one that remote receivers have, if there is any.
 	into := f.incident
 	if i := slices.IndexFunc(same, func(other *fault) bool { return other.incident.isReleased() }); i >= 0 {

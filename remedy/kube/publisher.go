@@ -150,24 +150,3 @@ func (p *Publisher) publish(ctx context.Context) error {
 	}
 	return nil
 }
-
-// setCondition writes want to n, unless n has it with a fresh heartbeat.
-func (c *client) setCondition(ctx context.Context, n *node, want condition) error {
-	if want.Type == "" {
-		return nil
-	}
-	now := time.Now().UTC().Truncate(time.Second)
-	want.Heartbeat, want.Transition = now, now
-	for _, have := range n.Status.Conditions {
-		if have.Type != want.Type || have.Status != want.Status {
-			continue
-		}
-		fresh := now.Sub(have.Heartbeat).Abs() < heartbeat/2
-		if fresh && have.Reason == want.Reason && have.Message == want.Message {
-			return nil
-		}
-		want.Transition = have.Transition
-	}
-	patch := node{Status: nodeStatus{Conditions: []condition{want}}}
-	return c.do(ctx, http.MethodPatch, nodePath(n.Metadata.Name)+"/status?fieldManager="+manager, patch, nil)
-}

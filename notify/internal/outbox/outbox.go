@@ -142,7 +142,7 @@ func (o *Outbox) Reset(rules Rules, open map[string]*event.Incident, now time.Ti
 		switch {
 		case e.Resolved != nil:
 		case e.Storm == nil && open[id] == nil:
-			o.resolve(e, resolved(e.Firing, "rdmad has lost track of this incident", now))
+			o.resolve(e, Resolved(e.Firing, "rdmad has lost track of this incident", now))
 		case !e.Told:
 			e.recordChange(event.ChangeFired)
 		}
@@ -161,8 +161,8 @@ func oldestFirst(a, b *event.Incident) int {
 	return cmp.Or(a.Started.Compare(b.Started), cmp.Compare(a.ID, b.ID))
 }
 
-// resolved returns the end of an incident that the outbox itself ends.
-func resolved(firing *event.Incident, resolution string, now time.Time) *event.Incident {
+// Resolved returns the end of an incident that the policy does not end.
+func Resolved(firing *event.Incident, resolution string, now time.Time) *event.Incident {
 	inc := *firing
 	inc.State = event.Resolved
 	inc.Change = event.ChangeResolved

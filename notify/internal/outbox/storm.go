@@ -170,7 +170,7 @@ func (o *Outbox) endStorm(l *lane, now time.Time) time.Time {
 	if len(l.summarised) > 0 || !o.calm(l, event.Critical, now) || !o.calm(l, event.Warning, now) {
 		return now.Add(max(time.Second, o.rules.Period/time.Duration(o.rules.Burst)))
 	}
-	o.resolve(l.storm, resolved(l.storm.Firing, event.NotifyStorm.Info().Over, now))
+	o.resolve(l.storm, Resolved(l.storm.Firing, event.NotifyStorm.Info().Over, now))
 	l.storm = nil
 	return time.Time{}
 }

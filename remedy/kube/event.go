@@ -3,52 +3,12 @@ package kube
 import (
 	"fmt"
 	"strings"
-	"time"
 
 	"rdmad/event"
 )
 
-// ConditionType is the node condition that rdmad keeps. As with
-// node-problem-detector's conditions, True means that there is a problem.
-const ConditionType = "RDMAUnhealthy"
-
 // maxNote is the server's limit for an event's note, in bytes.
 const maxNote = 1024
-
-type condition struct {
-	Type       string    `json:"type"`
-	Status     string    `json:"status"`
-	Reason     string    `json:"reason"`
-	Message    string    `json:"message"`
-	Heartbeat  time.Time `json:"lastHeartbeatTime"`
-	Transition time.Time `json:"lastTransitionTime"`
-}
-
-// conditionOf describes a node with these open incidents. It leaves out the times.
-func conditionOf(health event.Health, open []event.Incident) condition {
-	c := condition{Type: ConditionType, Status: "False", Reason: "Healthy", Message: "rdmad sees no fault"}
-	var worst *event.Incident
-	count := 0
-	for i := range open {
-		if inc := &open[i]; inc.AffectsNode() {
-			count++
-			if worst == nil || worst.Health().Worse(inc.Health()) != worst.Health() {
-				worst = inc
-			}
-		}
-	}
-	if worst == nil {
-		return c
-	}
-	c.Reason, c.Message = "Degraded", clip(worst.Headline())
-	if health == event.Unhealthy {
-		c.Status, c.Reason = "True", reasonOf(worst.Kind)
-	}
-	if count > 1 {
-		c.Message += fmt.Sprintf(" (and %d more)", count-1)
-	}
-	return c
-}
 
 // A nodeEvent is an Event of events.k8s.io/v1.
 type nodeEvent struct {
