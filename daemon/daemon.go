@@ -181,7 +181,7 @@ func (d *daemon) trackedQPs(ctx context.Context, device uint32, qpns ...uint32) 
 	return d.sources.Load().qps.Snapshot(ctx, device, qpns...)
 }
 
-func (d *daemon) observeQP(o qp.Observation) { d.sources.Load().qps.Observe(o) }
+func (d *daemon) observeQP(o ...qp.Observation) { d.sources.Load().qps.Observe(o...) }
 
 // controlled is what the control socket gives access to.
 type controlled struct {

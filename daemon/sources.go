@@ -58,7 +58,7 @@ func newSources(cfg *config.Config, inv *inventory.Inventory, apps *applications
 	}
 	talking := peers.Options{
 		Node: cfg.Delivery().Node, Probes: kernel, ReadQP: qps.Directory{}.Find, ListQPs: s.listQPs,
-		Track: func(o qp.Observation) { s.qps.Observe(o) },
+		Track: func(o ...qp.Observation) { s.qps.Observe(o...) },
 	}
 	if apps != nil {
 		talking.Deliver = apps.protect.Deliver
@@ -68,11 +68,7 @@ func newSources(cfg *config.Config, inv *inventory.Inventory, apps *applications
 	tracking.Peers = s.peers
 	s.qps = qps.New(cfg.QPs, inv, tracking)
 	users := jobs.New(inv)
-	kernel.Subscribe(func(o qp.Observation) {
-		if o.Kind == qp.Connected && o.Owner != nil {
-			users.Saw(o.Device, *o.Owner)
-		}
-	})
+	kernel.Subscribe(users.Observe)
 	s.all = []eventsrc.Source{
 		devices,
 		uverbs.New(inv, devices),

@@ -69,10 +69,10 @@ func startProbes(t *testing.T, l *lab.Lab) *probesRig {
 	device := inventory.Device{Name: "rxe2", Driver: "mlx5", Index: r.device, Ports: []inventory.Port{{Number: 1}}}
 	inv.Replace([]inventory.Device{device}, nil)
 	r.source = probes.New(inv)
-	r.source.Subscribe(func(o qp.Observation) {
+	r.source.Subscribe(func(o ...qp.Observation) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		r.observations = append(r.observations, o)
+		r.observations = append(r.observations, o...)
 	})
 
 	var running sync.WaitGroup

@@ -46,7 +46,7 @@ func New(cfg Config, inv *inventory.Inventory) *Source {
 		inv:     inv,
 		root:    sysfs.Root,
 		dial:    dialKernel,
-		observe: func(qp.Observation) {},
+		observe: func(...qp.Observation) {},
 		pollers: map[uint32]*poller{},
 	}
 }

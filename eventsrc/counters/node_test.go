@@ -47,10 +47,10 @@ func onNode(t *testing.T, devices int, test func(*node)) {
 		}
 		f.source = New(DefaultConfig(), &f.Inventory)
 		f.source.root, f.source.dial = f.Root, func() (kernel, error) { return f, nil }
-		f.source.Subscribe(func(o qp.Observation) {
+		f.source.Subscribe(func(o ...qp.Observation) {
 			f.mu.Lock()
 			defer f.mu.Unlock()
-			f.observed = append(f.observed, o)
+			f.observed = append(f.observed, o...)
 		})
 		for _, d := range f.Devices {
 			f.hw[d.Index] = map[string]uint64{}

@@ -15,6 +15,7 @@ import (
 	"rdmad/event"
 	"rdmad/eventsrc"
 	"rdmad/internal/kernel/nldev"
+	"rdmad/internal/qp"
 	"rdmad/internal/tick"
 	"rdmad/inventory"
 )
@@ -46,7 +47,7 @@ type Source struct {
 	wake tick.Signal
 
 	mu sync.Mutex
-	// hinted holds the jobs that [Source.Saw] was told of since the last poll.
+	// hinted holds the jobs that have connected a QP since the last poll.
 	hinted map[hintKey]hint
 
 	// Tests replace these.
@@ -59,7 +60,7 @@ type hintKey struct {
 	job    string
 }
 
-// A hint is the latest call of [Source.Saw] for one job and device.
+// A hint is the latest connection of one job on one device.
 type hint struct {
 	owner event.Owner
 	at    time.Time
@@ -76,13 +77,17 @@ func New(inv *inventory.Inventory) *Source {
 // Name implements [eventsrc.Source].
 func (*Source) Name() string { return "jobs" }
 
-// Saw takes word that owner uses the device with that index, so that a job counts
-// which comes and goes between two polls. It does not block.
-func (s *Source) Saw(device uint32, owner event.Owner) {
+// Observe is a [qp.Observer]. It notes who connects, so that a job counts which comes and
+// goes between two polls.
+func (s *Source) Observe(observations ...qp.Observation) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if owner.Job != "" && len(s.hinted) < maxUses {
-		s.hinted[hintKey{device, owner.Job}] = hint{owner, time.Now()}
+	now := time.Now()
+	for i := range observations {
+		o := &observations[i]
+		if o.Kind == qp.Connected && o.Owner != nil && o.Owner.Job != "" && len(s.hinted) < maxUses {
+			s.hinted[hintKey{o.Device, o.Owner.Job}] = hint{*o.Owner, now}
+		}
 	}
 }
 

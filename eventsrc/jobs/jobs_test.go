@@ -11,6 +11,7 @@ import (
 	"rdmad/event"
 	"rdmad/eventsrc/sourcetest"
 	"rdmad/internal/kernel/nldev"
+	"rdmad/internal/qp"
 )
 
 // A rig is a node with two devices. A thread's job is its id divided by 10, so that
@@ -97,7 +98,7 @@ func TestShortJobIsFoundByAFaultOrByTheProbes(t *testing.T) {
 		r.source.OnEvent(&event.Event{Kind: event.PortDown, Severity: event.Warning, Subject: r.Devices[0].Subject(1)})
 		r.Expect(0, "job.attached mlx5_0 7")
 
-		r.source.Saw(1, event.Owner{PID: 80, Job: "8"})
+		r.source.Observe(qp.Observation{Kind: qp.Connected, Device: 1, Owner: &event.Owner{PID: 80, Job: "8"}})
 		r.Expect(time.Minute, "job.attached mlx5_1 8", "job.detached mlx5_1 8")
 	})
 }

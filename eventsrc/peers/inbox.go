@@ -21,9 +21,6 @@ type inbox struct {
 
 	mu   sync.Mutex
 	mail mail
-	// spare is the slice that take last returned. Growing a new one for each batch would
-	// make every QP cost a kilobyte of garbage.
-	spare []qp.Observation
 }
 
 type mail struct {
@@ -32,18 +29,13 @@ type mail struct {
 	failures     []event.Event
 }
 
-func (in *inbox) putObservation(o *qp.Observation) {
-	if o.Kind == qp.Created {
-		return
-	}
+func (in *inbox) putObservations(observations []qp.Observation) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	if len(in.mail.observations) < maxObservations {
-		in.mail.observations = qp.Append(in.mail.observations, o)
+		in.mail.observations = qp.Append(in.mail.observations, observations...)
 	}
-	if len(in.mail.observations) == 1 {
-		in.wake.Raise()
-	}
+	in.wake.Raise()
 }
 
 func (in *inbox) putRetries(id peer.PortID, retries qp.Retries) {
@@ -65,22 +57,12 @@ func (in *inbox) putFailure(e *event.Event) {
 	in.wake.Raise()
 }
 
-// take empties the inbox. Its result is good until the next call.
+// take empties the inbox.
 func (in *inbox) take() mail {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	in.wake.Lower()
 	taken := in.mail
-	in.mail, in.spare = mail{observations: in.spare[:0]}, taken.observations
+	in.mail = mail{}
 	return taken
-}
-
-// shrink gives up the room that a burst has left.
-func (in *inbox) shrink() {
-	in.mu.Lock()
-	defer in.mu.Unlock()
-	in.spare = nil
-	if len(in.mail.observations) == 0 {
-		in.mail.observations = nil
-	}
 }

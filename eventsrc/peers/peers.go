@@ -123,9 +123,9 @@ func (s *Source) setStats(stats peer.Stats) {
 	s.stats = stats
 }
 
-func (s *Source) observe(o qp.Observation) {
+func (s *Source) observe(observations ...qp.Observation) {
 	if current := s.session.Load(); current != nil {
-		current.inbox.putObservation(&o)
+		current.inbox.putObservations(observations)
 	}
 }
 

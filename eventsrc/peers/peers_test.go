@@ -91,7 +91,11 @@ func (n *node) listQPs(context.Context, uint32) (list []qp.Info, complete bool) 
 	return list, true
 }
 
-func (n *node) track(o qp.Observation) { n.set(func() { n.tracked = append(n.tracked, o.QPN) }) }
+func (n *node) track(observations ...qp.Observation) {
+	for _, o := range observations {
+		n.set(func() { n.tracked = append(n.tracked, o.QPN) })
+	}
+}
 
 func (n *node) listen(string, int) (conn, error) {
 	n.rail.mu.Lock()
@@ -103,7 +107,14 @@ func (n *node) listen(string, int) (conn, error) {
 	return n.conn, nil
 }
 
-func (n *node) readGID(string, int, uint8) netip.Addr { return n.addr }
+// readGID gives the addresses that follow the node's own to the indexes after 0.
+func (n *node) readGID(_ string, _ int, index uint8) netip.Addr {
+	gid := n.addr
+	for range index {
+		gid = gid.Next()
+	}
+	return gid
+}
 
 func (n *node) readPort(d *inventory.Device, p inventory.Port) peer.Port {
 	return peer.Port{
@@ -379,6 +390,19 @@ func TestPortsAreLetGo(t *testing.T) {
 		}
 		if a.conn != nil || b.conn != nil {
 			a.T.Error("a port is still held")
+		}
+	})
+}
+
+func TestEachConnectionKnowsItsSourceGID(t *testing.T) {
+	onRail(t, Config{}, func(a, b *node) {
+		for _, index := range []uint8{5, 6} {
+			path := &qp.Path{PeerQPN: 20, PeerGID: b.addr, SourceGIDIndex: index}
+			a.observe(qp.Observation{Time: time.Now(), Kind: qp.Connected, Port: 1, QPN: uint32(index), Path: path})
+			a.Sleep(time.Millisecond)
+			if got, want := a.Complete(0, 1, path).SourceGID, a.readGID("", 1, index); got != want {
+				t.Errorf("index %d is %v, want %v", index, got, want)
+			}
 		}
 	})
 }

@@ -60,6 +60,8 @@ type port struct {
 	// view is the latest reading, and read its time.
 	view peer.Port
 	read time.Time
+	// gidsRead holds when single GIDs were read, by their index.
+	gidsRead map[uint8]time.Time
 }
 
 // An arrival is a datagram, or the end of its port's conn.
@@ -94,6 +96,7 @@ func (s *session) followInventory(devices []inventory.Device) {
 				p = &port{id: id}
 			}
 			p.device, p.read = d, time.Time{}
+			p.gidsRead = map[uint8]time.Time{}
 			next, present[p] = append(next, p), true
 		}
 	}
@@ -222,6 +225,18 @@ func (s *session) readPort(p *port) peer.Port {
 		}
 	})
 	return p.view
+}
+
+// readSourceGID gives the directory the GID that a connection is made from. The port's whole
+// table would take some 25 reads.
+func (s *session) readSourceGID(p *port, index uint8, now time.Time) {
+	if now.Sub(p.gidsRead[index]) < addressLifetime {
+		return
+	}
+	p.gidsRead[index] = now
+	if gid := s.source.system.readGID(p.device.Name, p.id.Port, index); gid.IsValid() {
+		s.directory.edit(p.id, func(entry *directoryPort) { entry.gids[index] = gid })
+	}
 }
 
 // Send implements [peer.Host].

@@ -31,7 +31,7 @@ func (s *session) fail(e *event.Event, now time.Time) {
 	if e.QPN == 0 {
 		c = s.likelyConnection(p.id, e)
 	}
-	s.end(c, stateAfter(e.Cause), e.Time)
+	s.end(c, stateAfter(e.Cause), e.Time, now)
 	// The QP may have been destroyed before its failure was known.
 	if c != nil && e.Proof != "" && (e.Cause != "" || e.AwaitsVerdict) {
 		c.state = stateAfter(e.Cause)
@@ -120,7 +120,7 @@ func (s *session) tell(port peer.PortID, failure *event.Event, finding peer.Find
 func (s *session) isByPeer(port peer.PortID, e *event.Event) bool {
 	c, other := s.connections.find(port.Device, e.QPN), s.connections.find(port.Device, e.PeerQPN)
 	if p := s.port(port); p != nil && c != nil && other != nil && c.owner != nil && other.owner != nil {
-		if _, withinPort := p.view.Addrs.Find(c.Route.Remote); withinPort && c.owner.SameOwner(other.owner) {
+		if _, withinPort := s.readPort(p).Addrs.Find(c.Route.Remote); withinPort && c.owner.SameOwner(other.owner) {
 			return false
 		}
 	}

@@ -106,7 +106,6 @@ func (s *session) run() error {
 		case <-reopen.C:
 			reopen.Reset(tick.Until(reopenInterval))
 			s.connections.forgetOld(time.Now())
-			s.inbox.shrink()
 			s.pruneMissed()
 			s.openPorts()
 		case <-nextRestore:
@@ -178,6 +177,7 @@ func (s *session) absorb() {
 		}
 	}
 	mail := s.inbox.take()
+	defer qp.Recycle(mail.observations)
 	s.observeAll(mail.observations, now)
 	for id, retries := range mail.retries {
 		if p := s.port(id); p == nil || p.conn == nil {
@@ -210,13 +210,13 @@ func (s *session) observe(o *qp.Observation, now time.Time) {
 			s.connections.pkeys[qpKey{o.Device, o.QPN}] = o.PKeyIndex
 		}
 	case qp.Connected:
-		s.end(c, peer.QPEnded, o.Time)
+		s.end(c, peer.QPEnded, o.Time, now)
 		s.connect(o, now)
 	case qp.TornDown, qp.Destroyed:
 		delete(s.connections.pkeys, qpKey{o.Device, o.QPN})
-		s.end(c, peer.QPEnded, o.Time)
+		s.end(c, peer.QPEnded, o.Time, now)
 	case qp.Errored, qp.Failed:
-		s.end(c, stateAfter(o.Cause), o.Time)
+		s.end(c, stateAfter(o.Cause), o.Time, now)
 	default:
 	}
 }
@@ -241,7 +241,9 @@ func (s *session) connect(o *qp.Observation, now time.Time) {
 		s.openPorts()
 	}
 	c := s.connections.add(p.id, o)
-	s.readPort(p) // That gives the directory the connection's source GID.
+	if c.Route.Remote.GID.IsValid() {
+		s.readSourceGID(p, c.Route.GIDIndex, now)
+	}
 	if p.conn != nil {
 		s.node.Connected(now, p.id, c.Route)
 	}
@@ -257,11 +259,11 @@ func (s *session) portOf(device uint32, number int) *port {
 	return nil
 }
 
-// end ends a connection, unless it is nil or has ended already.
-func (s *session) end(c *connection, state peer.QPState, at time.Time) {
+// end records that a connection ended at a time, unless it is nil or has ended already.
+func (s *session) end(c *connection, state peer.QPState, at, now time.Time) {
 	if c != nil && c.state == peer.QPLive {
 		s.connections.end(c, state, at)
-		s.node.Disconnected(time.Now(), c.port, c.Route.Remote)
+		s.node.Disconnected(now, c.port, c.Route.Remote)
 	}
 }
 
@@ -287,8 +289,9 @@ func (s *session) pruneMissed() {
 		for _, info := range list {
 			delete(older, info.QPN)
 		}
+		now := time.Now()
 		for _, c := range older {
-			s.end(c, peer.QPUnknown, time.Now())
+			s.end(c, peer.QPUnknown, now, now)
 		}
 	}
 }

@@ -66,12 +66,16 @@ const (
 	repeatInterval = time.Second
 	// cacheSize bounds the owners and the events that a decoder remembers.
 	cacheSize = 256
+	// batchSize is the most observations that are passed on at a time.
+	batchSize = 64
 )
 
 // A decoder turns records into observations and events.
 type decoder struct {
 	observe qp.Observer
 	emit    func(...event.Event)
+	// batch holds the observations that flush has yet to pass on.
+	batch []qp.Observation
 
 	inv       *inventory.Inventory
 	owners    owners
@@ -113,7 +117,8 @@ func newDecoder(inv *inventory.Inventory, cgroupPath func(id uint64) string) (*d
 	}, nil
 }
 
-// decode passes on what a record says, unless its device is not watched.
+// decode passes on what a record says, unless its device is not watched. An observation
+// may wait for the next flush.
 func (d *decoder) decode(raw []byte) {
 	var r bpfRecord
 	copy(unsafe.Slice((*byte)(unsafe.Pointer(&r)), unsafe.Sizeof(r)), raw)
@@ -130,15 +135,24 @@ func (d *decoder) decode(raw []byte) {
 	case bpfRecordKindRECORD_REFUSED:
 		d.decodeRefusal(&r)
 	case bpfRecordKindRECORD_CONNECTED:
-		o := d.observation(&r, qp.Connected)
+		o := d.addObservation(&r, qp.Connected)
 		d.checkMTU(&r, o.Path)
-		d.observe(o)
 	case bpfRecordKindRECORD_ERRORED:
-		o := d.observation(&r, qp.Errored)
+		o := d.addObservation(&r, qp.Errored)
 		o.Cause = qpEvents[bpfIbEventType(r.Code)].cause // The code is the event that an adapter would raise.
-		d.observe(o)
 	default:
-		d.observe(d.observation(&r, steps[r.Kind]))
+		d.addObservation(&r, steps[r.Kind])
+	}
+	if len(d.batch) == batchSize {
+		d.flush()
+	}
+}
+
+// flush passes on the observations so far.
+func (d *decoder) flush() {
+	if len(d.batch) > 0 {
+		d.observe(d.batch...)
+		d.batch = d.batch[:0]
 	}
 }
 
@@ -148,10 +162,9 @@ func (d *decoder) decodeAsyncEvent(r *bpfRecord) {
 		d.reportQueueEvent(r)
 		return
 	}
-	o := d.observation(r, meaning.kind)
+	o := d.addObservation(r, meaning.kind)
 	o.Cause = meaning.cause
 	o.Code = meaning.code
-	d.observe(o)
 }
 
 // locate gives a record of mlx5's the device, in place of its function, and the port if
@@ -169,8 +182,9 @@ func (d *decoder) locate(r *bpfRecord) bool {
 	return true
 }
 
-func (d *decoder) observation(r *bpfRecord, kind qp.Kind) qp.Observation {
-	o := qp.Observation{
+// addObservation adds r to the batch, and returns the observation for its caller to complete.
+func (d *decoder) addObservation(r *bpfRecord, kind qp.Kind) *qp.Observation {
+	d.batch = append(d.batch, qp.Observation{
 		Time:      d.epoch.Add(time.Duration(r.Time)),
 		Kind:      kind,
 		Device:    r.Device,
@@ -179,7 +193,8 @@ func (d *decoder) observation(r *bpfRecord, kind qp.Kind) qp.Observation {
 		Type:      nldev.QPType(r.QpType),
 		Owner:     d.owners.of(&r.Owner),
 		PKeyIndex: r.PkeyIndex,
-	}
+	})
+	o := &d.batch[len(d.batch)-1]
 	if kind == qp.Connected {
 		o.Path = pathOf(&r.Path)
 	}

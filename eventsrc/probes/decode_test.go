@@ -36,7 +36,7 @@ func newRig(t testing.TB) *rig {
 	inv := new(inventory.Inventory)
 	r := &rig{t: t}
 	r.decoder = &decoder{
-		observe:   func(o qp.Observation) { r.observations = append(r.observations, o) },
+		observe:   func(o ...qp.Observation) { r.observations = append(r.observations, o...) },
 		emit:      func(events ...event.Event) { r.events = append(r.events, events...) },
 		inv:       inv,
 		functions: functions{inv: inv, sys: sysfs.Dir(t.TempDir())},
@@ -66,8 +66,12 @@ func (r *rig) add(d inventory.Device, function string) {
 	r.inv.Replace(append([]inventory.Device{d}, r.inv.View().Devices...), nil)
 }
 
-func (r *rig) send(record bpfRecord) {
-	r.decode(unsafe.Slice((*byte)(unsafe.Pointer(&record)), unsafe.Sizeof(record)))
+// send passes on records as one drain of the ring does.
+func (r *rig) send(records ...bpfRecord) {
+	for i := range records {
+		r.decode(unsafe.Slice((*byte)(unsafe.Pointer(&records[i])), unsafe.Sizeof(records[i])))
+	}
+	r.flush()
 }
 
 func padded(s string) (b [24]byte) {
@@ -256,9 +260,27 @@ func TestACgroupPathCountsOnlyUpToItsRoot(t *testing.T) {
 	}
 }
 
+func TestALongDrainKeepsItsOrder(t *testing.T) {
+	r := newRig(t)
+	records := make([]bpfRecord, 2*batchSize+1)
+	for i := range records {
+		records[i] = verbsRecord(bpfRecordKindRECORD_DESTROYED, 0)
+		records[i].Number = uint32(i)
+	}
+	r.send(records...)
+	if len(r.observations) != len(records) {
+		t.Fatalf("%d records gave %d observations", len(records), len(r.observations))
+	}
+	for i, o := range r.observations {
+		if o.QPN != uint32(i) {
+			t.Fatalf("observation %d is of QP %d", i, o.QPN)
+		}
+	}
+}
+
 func BenchmarkDecodeStep(b *testing.B) {
 	r, record := newRig(b), verbsRecord(bpfRecordKindRECORD_DESTROYED, 0)
-	r.observe = func(qp.Observation) {}
+	r.observe = func(...qp.Observation) {}
 	b.ReportAllocs()
 	for b.Loop() {
 		r.send(record)

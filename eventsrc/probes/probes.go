@@ -44,9 +44,9 @@ func (*Source) Name() string { return name }
 // Subscribe implements [qp.Probes]. There may be several subscribers.
 func (s *Source) Subscribe(observe qp.Observer) { s.observers = append(s.observers, observe) }
 
-func (s *Source) observe(o qp.Observation) {
+func (s *Source) observe(observations ...qp.Observation) {
 	for _, observe := range s.observers {
-		observe(o)
+		observe(observations...)
 	}
 }
 

@@ -141,7 +141,9 @@ func (ss *session) flush(device uint32) qp.Coverage {
 func (ss *session) drain() error {
 	ss.draining.Lock()
 	defer ss.draining.Unlock()
-	if err := ss.ring.drain(ss.decoder.decode); err != nil {
+	err := ss.ring.drain(ss.decoder.decode)
+	ss.decoder.flush()
+	if err != nil {
 		return err
 	}
 	return ss.reportLosses()

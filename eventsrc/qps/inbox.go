@@ -15,8 +15,6 @@ const (
 	// than inboxRoom.
 	inboxBatch = 1 << 9
 	inboxRoom  = 1 << 16
-	// inboxBusy observations between two polls mean that connections are coming fast.
-	inboxBusy = 1 << 7
 )
 
 // Hints are what other sources' events mean for a device's QPs as a whole.
@@ -57,10 +55,8 @@ type inbox struct {
 
 	mu           sync.Mutex
 	observations []qp.Observation
-	// spare is the slice that take returned last, to be filled after the next.
-	spare    []qp.Observation
-	unsorted bool
-	hints    hints
+	unsorted     bool
+	hints        hints
 	// overflowed is when an observation last found no room.
 	overflowed time.Time
 	// awaitsConnection means that the next connection is to wake the watcher.
@@ -69,23 +65,33 @@ type inbox struct {
 
 func newInbox() *inbox { return &inbox{wake: tick.NewSignal(), wakeNow: tick.NewSignal()} }
 
-func (in *inbox) put(o *qp.Observation) {
+func (in *inbox) put(observations ...qp.Observation) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
+	for i := range observations {
+		in.add(&observations[i])
+	}
+	if len(in.observations) >= inboxBatch {
+		in.wake.Raise()
+	}
+}
+
+// add is put for one observation. The caller holds in.mu.
+func (in *inbox) add(o *qp.Observation) {
 	if o.Kind == qp.Errored && in.followsTeardown(o) {
 		return
 	}
 	if len(in.observations) < inboxRoom {
 		last := len(in.observations) - 1
 		in.unsorted = in.unsorted || (last >= 0 && o.Time.Before(in.observations[last].Time))
-		in.observations = qp.Append(in.observations, o)
+		in.observations = qp.Append(in.observations, *o)
 	} else {
 		in.overflowed = time.Now()
 	}
 	switch {
 	case o.Kind == qp.OwnerFailed, o.Kind == qp.OwnerRecovered:
 		in.wakeNow.Raise() // An application waits, and has read the QP already.
-	case o.Kind == qp.Errored, o.Kind == qp.Failed, o.Kind == qp.CounterRose, len(in.observations) >= inboxBatch:
+	case o.Kind == qp.Errored, o.Kind == qp.Failed, o.Kind == qp.CounterRose:
 		in.wake.Raise()
 	case o.Kind == qp.Connected && in.awaitsConnection:
 		in.awaitsConnection = false
@@ -117,15 +123,10 @@ func (in *inbox) hint(h hints) {
 }
 
 // take empties the inbox. It sorts the observations by time, since the probes' come late.
-// They are valid until the next call.
 func (in *inbox) take() (observations []qp.Observation, h hints, overflowed time.Time) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	observations, in.observations = in.observations, in.spare[:0]
-	in.spare = nil
-	if len(observations) >= inboxBusy && cap(observations) <= 8*inboxBatch {
-		in.spare = observations // More will come, but this is no flood.
-	}
+	observations, in.observations = in.observations, nil
 	h, in.hints = in.hints, 0
 	if in.unsorted {
 		in.unsorted = false

@@ -309,9 +309,7 @@ func (n *node) Subscribe(observe qp.Observer) { n.observe = observe }
 func (n *node) Flush(uint32) qp.Coverage {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	for _, o := range n.steps {
-		n.observe(o)
-	}
+	n.observe(n.steps...)
 	n.steps = nil
 	return n.coverage
 }

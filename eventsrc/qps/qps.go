@@ -117,9 +117,17 @@ func (s *Source) watcher(index uint32) *watcher {
 }
 
 // Observe is a [qp.Observer].
-func (s *Source) Observe(o qp.Observation) {
-	if w := s.watcher(o.Device); w != nil {
-		w.inbox.put(&o)
+func (s *Source) Observe(observations ...qp.Observation) {
+	for len(observations) > 0 {
+		device := observations[0].Device
+		count := 1
+		for count < len(observations) && observations[count].Device == device {
+			count++
+		}
+		if w := s.watcher(device); w != nil {
+			w.inbox.put(observations[:count]...)
+		}
+		observations = observations[count:]
 	}
 }
 
@@ -150,8 +158,8 @@ func (s *Source) OnEvent(e *event.Event) {
 }
 
 // logged returns the observation of a log line that names a failed QP.
-func logged(e *event.Event) *qp.Observation {
-	o := &qp.Observation{
+func logged(e *event.Event) qp.Observation {
+	o := qp.Observation{
 		Time: time.Now(), Kind: qp.Failed, Port: e.Port, QPN: e.QPN, Cause: e.Cause, Code: e.Code, Logged: true,
 	}
 	if e.Scope != event.ScopeNode { // Any user can make a QP fail.

@@ -198,6 +198,25 @@ func TestAManagementQPCountsOnAnActivePort(t *testing.T) {
 	})
 }
 
+func TestAWatcherGetsOnlyItsOwnPartOfABatch(t *testing.T) {
+	simulate(t, func(n *node) {
+		n.withProbes().start()
+		var batch []qp.Observation
+		for i, device := range []uint32{9, n.device.Index, n.device.Index, 9, n.device.Index} {
+			batch = append(batch, qp.Observation{Time: time.Now(), Kind: qp.Connected, Device: device, QPN: uint32(10 + i)})
+		}
+		n.observe(batch...)
+		snapshot, err := n.source.Snapshot(n.t.Context(), n.device.Index, 10, 11, 12, 13, 14)
+		var got []uint32
+		for _, info := range snapshot.QPs {
+			got = append(got, info.QPN)
+		}
+		if !slices.Equal(got, []uint32{11, 12, 14}) || err != nil {
+			t.Errorf("got QPs %v and %v", got, err)
+		}
+	})
+}
+
 func TestAStuckWatcherStopsTrustingTheProbes(t *testing.T) {
 	simulate(t, func(n *node) {
 		n.withProbes().start()

@@ -240,6 +240,7 @@ func (w *watcher) absorb() {
 		coverage = probes.Flush(w.device.Index)
 	}
 	observations, hints, overflowed := w.inbox.take()
+	defer qp.Recycle(observations)
 	if !coverage.Since.IsZero() {
 		coverage.Since = times.Latest(coverage.Since, overflowed)
 	}

@@ -5,7 +5,6 @@ package qp
 import (
 	"context"
 	"net/netip"
-	"slices"
 	"strconv"
 	"time"
 
@@ -50,16 +49,6 @@ type Observation struct {
 	// Ending goes with OwnerRecovered, and Replacement with the ending Replaced.
 	Ending      Ending
 	Replacement uint32
-}
-
-// Append adds o to a queue. A queue that outgrows a few is in a burst, and grows to a burst's
-// size at once: growing by steps would leave five times as much garbage.
-func Append(queue []Observation, o *Observation) []Observation {
-	const few, burst = 32, 1024
-	if len(queue) >= few && len(queue) == cap(queue) {
-		queue = slices.Grow(queue, max(len(queue), burst))
-	}
-	return append(queue, *o)
 }
 
 // A Kind says what was observed. Probes see a step as it begins, before the state changes.
@@ -144,8 +133,9 @@ func (p *Path) Peer() string {
 	return ""
 }
 
-// An Observer takes observations. It does not block, and is safe for concurrent use.
-type Observer func(Observation)
+// An Observer takes observations, and keeps only copies of them. It does not block, and is
+// safe for concurrent use.
+type Observer func(...Observation)
 
 // Probes is a source that sees each step in a QP's life.
 type Probes interface {

@@ -110,10 +110,12 @@ func (n *node) find(_ context.Context, _ *inventory.Device, qpn uint32) (qp.Read
 }
 
 // observe passes an observation through a real tracker, and emits what that reports.
-func (n *node) observe(o qp.Observation) {
+func (n *node) observe(observations ...qp.Observation) {
 	n.kernel.Lock()
 	defer n.kernel.Unlock()
-	n.tracker.Observe(&o)
+	for i := range observations {
+		n.tracker.Observe(&observations[i])
+	}
 	for _, t := range n.tracker.Flush(time.Now()) {
 		n.sink.Emit(t.Event(event.Subject{Device: "rxe0", DeviceID: "guid", Port: t.Port}))
 	}

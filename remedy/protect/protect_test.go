@@ -142,8 +142,8 @@ func (n *testNode) readQP(_ context.Context, _ *inventory.Device, qpn uint32) (q
 	return qp.Reading{}, nil
 }
 
-func (n *testNode) observe(o qp.Observation) {
-	n.edit(func() { n.observations = append(n.observations, o) })
+func (n *testNode) observe(o ...qp.Observation) {
+	n.edit(func() { n.observations = append(n.observations, o...) })
 }
 
 func (n *testNode) relay(_ context.Context, r *peer.Relay, done func(peer.Receipt)) {
