@@ -43,6 +43,7 @@ func TestFabric(t *testing.T) {
 				{"ProtectTells", testProtectTells},
 				{"ProtectFailsPromptly", testProtectFailsPromptly},
 				{"Protect", testProtect},
+				{"ProtectSteadyLoss", testProtectSteadyLoss},
 				{"OwnPort", testOwnPort},
 				{"LettingGo", testLettingGo},
 				{"ProtectLatency", testProtectLatency},

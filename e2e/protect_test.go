@@ -103,7 +103,8 @@ func (c *cluster) describeQPs(t *testing.T) string {
 	var text string
 	for _, n := range c.nodes[1:3] {
 		events := n.newEvents(t)
-		text += n.try(t, "rdmad qp | head -20; rdma resource show qp | head -20; rdma statistic show link rail1/1").Output + "\n" + describeEvents(events[max(0, len(events)-30):])
+		text += n.try(t, "rdmad qp | head -20; rdma resource show qp | head -20; rdma statistic show link rail1/1; dmesg | grep WARNING").Output
+		text += "\n" + describeEvents(events[max(0, len(events)-30):])
 	}
 	return text
 }
@@ -239,6 +240,30 @@ func testProtect(t *testing.T, c *cluster) {
 	rounds, _ := x.state(t, 1)
 	t.Logf("%d outages, %d rounds", len(plan), rounds)
 	x.stop(t)
+}
+
+// testProtectSteadyLoss loses so many packets that QPs fail again as soon as they are recovered.
+func testProtectSteadyLoss(t *testing.T, c *cluster) {
+	if !*long {
+		t.Skip("only in the long form")
+	}
+	c.startDaemons(t)
+	n := c.nodes[1]
+	x := c.startRounds(t, "exact", 12, protected, protected)
+	c.waitProtected(t, x.qps)
+	x.setLimit(t, 1e9)
+	before := n.metric(t, recoveredSeries)
+	for range 12 {
+		c.Break(fabric.Lossy(n.port(protectRail), 0, 0.3)...)
+		time.Sleep(5 * time.Second)
+		c.Heal()
+		x.advance(t, 2)
+	}
+	recoveries := n.metric(t, recoveredSeries) - before
+	if recoveries == 0 {
+		t.Error("no QP has failed, so this has tested nothing")
+	}
+	t.Logf("%v recoveries", recoveries)
 }
 
 // testProtectTells checks what people see of a recovery, and of one that fails.

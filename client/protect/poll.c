@@ -101,13 +101,21 @@ void retire_executed(struct qp *q)
 	}
 }
 
+void end_replay_if_done(struct qp *q)
+{
+	if ((int32_t)(relaxed(q->send.head) - q->replay_end) >= 0)
+		release(q->replay, NO_REPLAY);
+}
+
 static void take_replayed(struct qp *q, struct ibv_wc *wc)
 {
 	if (retire_sends(q, wc) & SIGNALLED)
 		completions_add(&q->send.cq->backlog, wc);
 	retire_executed(q);
-	if ((int32_t)(relaxed(q->send.head) - q->replay_end) >= 0)
-		release(q->replaying, false);
+	if (relaxed(q->replay) == READ_ALONE)
+		agent_attend(q);
+	else
+		end_replay_if_done(q);
 }
 
 // Decides whether an error is hidden. Another CQ's poller may be deciding the same.
@@ -116,7 +124,7 @@ static bool hides(struct qp *q, enum ibv_wc_status status)
 	enum mode mode = acquire(q->mode);
 	while (mode == TRACKING || mode == GUARDING) {
 		// After a recovery the adapter lacks some requests, and only the agent can fail those.
-		bool hide = (mode == GUARDING && may_be_transport(status)) || acquire(q->replaying);
+		bool hide = (mode == GUARDING && may_be_transport(status)) || is_replaying(q);
 		if (atomic_compare_exchange_weak(&q->mode, &mode, hide ? HIDING : IGNORING)) {
 			agent_attend(q);
 			return hide;
@@ -155,7 +163,7 @@ static inline bool take_plain(struct qp *q, struct ibv_wc *wc)
 		return true;
 	if (wc->opcode & IBV_WC_RECV)
 		retire_receive(q, wc);
-	else if (unlikely(relaxed(q->replaying)))
+	else if (unlikely(is_replaying(q)))
 		return false;
 	else
 		retire_sends(q, wc);

@@ -5,8 +5,8 @@
 //   post.c      logs work requests; builder.c does so for ibv_wr_*
 //   poll.c      retires them, and hides errors; poll_ex.c does so for extended CQs
 //   recover.c   the protocol between the two ends
-//   log.c       what a recovery, or its failure, does with the log
-//   adapter.c   what it does with the QP; selftest.c tries that on each adapter
+//   log.c       starts and ends the log; settle.c completes what ran, and replay.c posts the rest
+//   adapter.c   what a recovery does with the QP; selftest.c tries that on each adapter
 //   agent.c     runs recover.c for each QP that needs it
 //   system.c    the agent's thread, socket and clock; real.c finds libibverbs
 //
@@ -228,6 +228,15 @@ enum mode {
 	HIDING,   // retires requests, and hides all errors
 };
 
+// How far the sends that remained after a recovery have got.
+enum replay {
+	NO_REPLAY,
+	// The first is a READ, and the others are deferred until it completes. Soft-RoCE of Linux 6.1 may still
+	// expect the answer that the outage cut. If a later request draws a NAK, the READ succeeds without its data.
+	READ_ALONE,
+	ALL_POSTED,
+};
+
 // Each end enters the next phase only when the other has reached its present one.
 enum phase {
 	RUNNING,
@@ -309,8 +318,8 @@ struct qp {
 
 	// The send CQ's lock guards these. head_psn is the first PSN of the oldest request.
 	uint32_t head_psn;
-	// replaying means that requests before replay_end are WATCHED or EXECUTED.
-	atomic_bool replaying;
+	// During a replay, requests before replay_end may be WATCHED or EXECUTED.
+	_Atomic enum replay replay;
 	uint32_t replay_start, replay_end;
 	// omitted is added to the length of the next WRITE with immediate data that arrives.
 	_Atomic uint32_t omitted;
@@ -342,10 +351,17 @@ static inline struct request *request_at(const struct queue *queue, uint32_t ind
 	return (struct request *)(queue->ring + (size_t)(index & queue->mask) * queue->stride);
 }
 
+#define FOR_REQUESTS(i, queue, end) for (uint32_t i = relaxed((queue)->head); i != (end); i++)
+
 // Deferred requests must fit the provider's queue later.
 static inline bool is_full(const struct queue *queue, uint32_t tail)
 {
 	return tail - acquire(queue->head) >= (queue->posting == DEFERRING ? queue->max_wr : queue->mask + 1);
+}
+
+static inline bool is_replaying(struct qp *q)
+{
+	return acquire(q->replay) != NO_REPLAY;
 }
 
 // Reports whether any request has passed through the library.
@@ -394,12 +410,14 @@ void drain_cqs(struct qp *q);
 // Drops the QP's completions from the backlogs, as an adapter does from its CQs.
 void purge_cqs(struct qp *q);
 void completions_add(struct completions *list, const struct ibv_wc *wc);
+// Ends a replay whose marked requests have all been retired. The caller holds the send CQ's lock.
+void end_replay_if_done(struct qp *q);
 // Retires the EXECUTED sends that wait for nothing, and makes up their completions.
 void retire_executed(struct qp *q);
 // Reports whether an error can be the path's fault.
 bool may_be_transport(enum ibv_wc_status status);
 
-// log.c. Functions that return a string return NULL, or why a recovery cannot be exact.
+// log.c, settle.c and replay.c. Functions that return a string return NULL, or why a recovery cannot be exact.
 
 extern const char own_fault[];
 
@@ -423,6 +441,8 @@ const char *log_settle(struct qp *q);
 // These post what remains, and return 0 or an errno value.
 int log_replay_receives(struct qp *q);
 int log_replay_sends(struct qp *q);
+// Posts the sends behind a READ that went alone, if it has completed.
+int log_replay_rest(struct qp *q);
 // Stops logging. It returns true if it had to fail the QP's requests.
 bool log_end(struct qp *q);
 

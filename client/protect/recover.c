@@ -20,6 +20,7 @@ enum {
 };
 
 static const char peer_deserted[] = "the peer's queue pair is closed, or is no longer protected";
+static const char send_refused[] = "the provider refused a send that had been deferred";
 static const char too_early[] = "it failed before its peer had answered";
 
 static enum phase phase_of(const struct qp *q)
@@ -249,7 +250,7 @@ static void note_outage(struct qp *q)
 	struct recovery *r = &q->recovery;
 	if (!r->stalled_at)
 		r->stalled_at = now_ms();
-	if (!acquire(q->replaying) || acquire(q->send.head) != q->replay_start) {
+	if (!is_replaying(q) || acquire(q->send.head) != q->replay_start) {
 		r->held_since = now_ms();
 		r->strikes = 0;
 	}
@@ -360,7 +361,12 @@ static bool resume(struct qp *q)
 		return false;
 	r->resumed_at = now_ms();
 	r->error = (struct ibv_wc){.status = IBV_WC_RETRY_EXC_ERR};
-	return !refuse(q, log_replay_sends(q) ? "the provider refused a send that had been deferred" : NULL);
+	return !refuse(q, log_replay_sends(q) ? send_refused : NULL);
+}
+
+static bool awaits_read(struct qp *q)
+{
+	return phase_of(q) == RUNNING && acquire(q->replay) == READ_ALONE;
 }
 
 static bool may_advance(const struct qp *q)
@@ -421,6 +427,8 @@ static void run_timers(struct qp *q)
 	if (r->pairing != CALLING && phase_of(q) == RUNNING) {
 		if (owes_report(q))
 			agent_schedule(q, r->resumed_at + REPORT_MS);
+		if (awaits_read(q))
+			agent_schedule(q, now_ms() + RETRY_MS);
 		return;
 	}
 	if (now_ms() >= r->repeat_at && r->daemon_view != STATEMENT_CHANGED) {
@@ -438,6 +446,8 @@ void recovery_serve(struct qp *q)
 	struct recovery *r = &q->recovery;
 	if (r->pairing == UNANNOUNCED)
 		announce(q);
+	if (awaits_read(q) && log_replay_rest(q))
+		end(q, send_refused);
 	if (!r->ended && owes_report(q) && now_ms() >= r->resumed_at + REPORT_MS) {
 		detect_failure(q);
 		if (owes_report(q))

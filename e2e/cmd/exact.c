@@ -6,6 +6,7 @@
 // It connects, and then runs rounds as rounds.h describes. The QPs differ in their style. It
 // exits after an error, and a wrong result aborts it.
 #include <limits.h>
+#include <signal.h>
 
 #include "../../client/protect/test/workload.c"
 #include "rounds.h"
@@ -13,8 +14,17 @@
 // The retries last 0.2 s. On Soft-RoCE, 7 of them would mean for ever.
 enum { TIMEOUT = 14, RETRIES = 2 };
 
-static void run(struct workload **ends, int count, int progress)
+static int progress;
+
+static void tell_of_abort(int signal)
 {
+	(void)signal;
+	tell(progress, 0, "a wrong result");
+}
+
+static void run(struct workload **ends, int count)
+{
+	signal(SIGABRT, tell_of_abort);
 	tell(progress, 0, "");
 	for (unsigned finished = 0, limit = 0;;) {
 		bool busy = false;
@@ -56,6 +66,7 @@ int main(int argc, char **argv)
 		workload_connect(ends[i], TIMEOUT, RETRIES);
 	}
 	wait_for_peer(tcp);
-	run(ends, count, open_progress(port));
+	progress = open_progress(port);
+	run(ends, count);
 	return 1;
 }

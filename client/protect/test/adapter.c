@@ -45,6 +45,8 @@ struct model_qp {
 	// The requester has sent up to send_psn, has been acknowledged up to acked_psn, and posts at post_psn.
 	uint32_t acked_psn, send_psn, post_psn;
 	unsigned idle_steps, retries;
+	// expects_old_answer is the state of STAYS_AMID_ANSWER.
+	bool amid_answer, expects_old_answer;
 	// The responder is amid a message if in_message is set.
 	uint32_t expected_psn;
 	bool in_message;
@@ -176,6 +178,10 @@ static bool passes(struct model_qp *from, struct model_qp *to, uint32_t payload)
 		return true;
 	if (on_packet)
 		on_packet();
+	if (a->losses) {
+		a->losses--;
+		return false;
+	}
 	return has_address(from) && has_address(to) && !a->deaf && (!a->max_payload || payload <= a->max_payload);
 }
 
@@ -237,6 +243,8 @@ static void answer(struct model_qp *q, struct model_qp *peer, struct wqe *w, uin
 		for (uint32_t i = packet * mtu_of(q), end = i + payload_of(q, w, packet); i < end; i++)
 			*byte_at(w, i) = source[i];
 		w->answered++;
+		q->amid_answer = w->answered < w->packets;
+		q->expects_old_answer = false;
 		acknowledge(q, w->psn);
 	}
 }
@@ -275,9 +283,12 @@ static void transmit(struct model_qp *q, struct wqe *w)
 	struct model_qp *peer = by_number[q->attr.dest_qp_num];
 	uint32_t psn = q->send_psn, packet = (uint32_t)psn_distance(w->psn, psn);
 	q->send_psn = wants_answer(w) ? w->psn + w->packets : psn + 1;
-	if (!passes(q, peer, wants_answer(w) ? 0 : payload_of(q, w, packet)) || psn_distance(peer->expected_psn, psn) > 0)
+	if (!passes(q, peer, wants_answer(w) ? 0 : payload_of(q, w, packet)))
 		return;
-	if (w->wr.opcode == IBV_WR_RDMA_WRITE && w->wr.wr.rdma.rkey == BAD_KEY) {
+	if (psn_distance(peer->expected_psn, psn) > 0) {
+		if (q->expects_old_answer && passes(peer, q, 0))
+			fail_send(q, IBV_WC_SUCCESS);
+	} else if (w->wr.opcode == IBV_WR_RDMA_WRITE && w->wr.wr.rdma.rkey == BAD_KEY) {
 		enter_error(peer);
 		fail_send(q, IBV_WC_REM_ACCESS_ERR);
 	} else if (wants_answer(w)) {
@@ -616,6 +627,7 @@ static void reset(struct model_qp *q)
 	q->sends.head = q->sends.tail;
 	q->receives.head = q->receives.tail;
 	q->in_message = false;
+	q->expects_old_answer = q->amid_answer && (adapter_of(BASE(q)->context)->quirks & STAYS_AMID_ANSWER);
 	q->retries = 0;
 	q->idle_steps = 0;
 	if (adapter_of(BASE(q)->context)->quirks & DELETES_ON_RESET) {

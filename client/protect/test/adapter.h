@@ -11,6 +11,9 @@ enum quirk {
 	FLUSHES_LATE = 2,     // as Soft-RoCE does: in a task, and receives only at a move to ERR
 	STALE_PSN = 4,        // as irdma does: a query gives the PSN that software set
 	STAYS_IN_ERROR = 8,   // a QP that has been in ERR cannot leave INIT
+	// As Soft-RoCE does on Linux 6.1: a QP that is reset amid a READ's answer expects its rest. If a
+	// NAK comes instead, the oldest send succeeds, whatever has arrived.
+	STAYS_AMID_ANSWER = 16,
 };
 
 struct adapter {
@@ -18,6 +21,8 @@ struct adapter {
 	unsigned quirks;
 	// deaf loses all packets to it.
 	atomic_bool deaf;
+	// losses is the number of packets to it that are yet to be lost.
+	unsigned losses;
 	// down fails sends at once, with a flush, and refuses the move to RTR.
 	bool down;
 	int gid_index;

@@ -72,7 +72,8 @@ static bool reason_has(int side, const char *words)
 
 // Outages
 
-enum outage { CUT, DEAF_0, DEAF_1, DOWN_0, GID_MOVES_1, OUTAGES, DAEMONS_RESTART = OUTAGES };
+// Those from OUTAGES on fail no QP, and only disturb a recovery.
+enum outage { CUT, DEAF_0, DEAF_1, DOWN_0, GID_MOVES_1, OUTAGES, DAEMONS_RESTART = OUTAGES, ONE_LOSS, DISTURBANCES };
 
 static int64_t heals_at;
 
@@ -80,6 +81,11 @@ static void start_outage(enum outage outage)
 {
 	if (outage == DAEMONS_RESTART) {
 		simulation_restart_daemons(20);
+		return;
+	}
+	if (outage == ONE_LOSS) {
+		adapters[0].losses = 1;
+		adapters[1].losses = 1;
 		return;
 	}
 	adapters[0].deaf = outage == CUT || outage == DEAF_0;
@@ -153,7 +159,7 @@ static struct {
 static bool run_plan(uint64_t seed, unsigned style, struct plan p)
 {
 	snprintf(scene, sizeof(scene), "seed %d, packet %d (%d), step %d (%d)", (int)seed, p.packet, p.first, p.step, p.second);
-	begin(seed, style, seed & 1 ? DELETES_ON_RESET : FLUSHES_LATE);
+	begin(seed, style, seed & 1 ? DELETES_ON_RESET : FLUSHES_LATE | STAYS_AMID_ANSWER);
 	CHECK(status_of(0) == STATUS_PROTECTED && status_of(1) == STATUS_PROTECTED);
 	plan = p;
 	heals_at = 0;
@@ -192,7 +198,7 @@ static void test_every_break(uint64_t seed)
 				return;
 		for (int step = 0; step < STEPS; step++) {
 			uint64_t bits = mix(mix(seed) + (uint64_t)(packet * STEPS + step));
-			run_plan(seed, style, (struct plan){packet, bits % OUTAGES, step, (bits >> 32) % (OUTAGES + 1)});
+			run_plan(seed, style, (struct plan){packet, bits % OUTAGES, step, (bits >> 32) % DISTURBANCES});
 		}
 	}
 }
@@ -608,6 +614,66 @@ static void test_last_wqe_event(void)
 	CHECK(!ibv_get_async_event(contexts[0], &event) && event.event_type == IBV_EVENT_QP_LAST_WQE_REACHED);
 }
 
+static void cut_at_third_packet(void)
+{
+	if (plan.packet++ == 2)
+		start_outage(CUT);
+}
+
+// Leaves side 0 recovered from a cut amid the answer to request 1, a READ. Its next packet is lost.
+static void cut_read(uint8_t *to, const uint8_t *from, uint32_t size)
+{
+	struct ibv_send_wr read = empty_write(1);
+	read.opcode = IBV_WR_RDMA_READ;
+	read.sg_list = &(struct ibv_sge){.addr = (uintptr_t)to, .length = size};
+	read.num_sge = 1;
+	read.wr.rdma.remote_addr = (uintptr_t)from;
+	plan.packet = 0;
+	on_packet = cut_at_third_packet;
+	post(0, read);
+	post(0, empty_write(2));
+	CHECK(await_send(0, 1, 100) == -1 && to[0] && !to[size - 1]);
+	heal();
+	adapters[1].losses = 1;
+}
+
+static void test_read_that_was_cut_amid_its_answer(void)
+{
+	uint8_t from[1024], to[1024] = {0};
+	memset(from, 1, sizeof(from));
+	begin(1, TWO_CQS, STAYS_AMID_ANSWER);
+	cut_read(to, from, sizeof(to));
+	CHECK(await_send(0, 1, 100) == IBV_WC_SUCCESS && !memcmp(to, from, sizeof(to)));
+	CHECK(await_send(0, 2, 5) == IBV_WC_SUCCESS);
+}
+
+static void test_requests_behind_a_read_that_nobody_polls(void)
+{
+	uint8_t from[1024], to[1024] = {0}, flag = 0;
+	memset(from, 1, sizeof(from));
+	begin(1, TWO_CQS, STAYS_AMID_ANSWER);
+	cut_read(to, from, sizeof(to));
+	struct ibv_send_wr write = empty_write(3);
+	write.sg_list = &(struct ibv_sge){.addr = (uintptr_t)from, .length = 1};
+	write.num_sge = 1;
+	write.wr.rdma.remote_addr = (uintptr_t)&flag;
+	post(0, write);
+	step_for(200);
+	CHECK(flag);
+}
+
+static void test_disconnect_behind_a_read(void)
+{
+	uint8_t from[1024], to[1024] = {0};
+	memset(from, 1, sizeof(from));
+	begin(1, TWO_CQS, STAYS_AMID_ANSWER);
+	cut_read(to, from, sizeof(to));
+	while (!to[sizeof(to) - 1])
+		simulation_step();
+	move_to(0, IBV_QPS_ERR);
+	CHECK(await_send(0, 1, 1) == IBV_WC_SUCCESS && await_send(0, 2, 1) == IBV_WC_WR_FLUSH_ERR);
+}
+
 static void test_cut_send_into_shared_queue(void)
 {
 	unsigned declined = 0;
@@ -709,6 +775,9 @@ int main(int argc, char **argv)
 	RUN(test_peer_that_stays_in_rtr);
 	RUN(test_last_wqe_event);
 	RUN(test_many_connections);
+	RUN(test_read_that_was_cut_amid_its_answer);
+	RUN(test_requests_behind_a_read_that_nobody_polls);
+	RUN(test_disconnect_behind_a_read);
 	RUN(test_cut_send_into_shared_queue);
 	for (int seed = 0; seed < (argc > 1 ? atoi(argv[1]) : 1); seed++)
 		test_every_break((uint64_t)seed);
