@@ -160,6 +160,8 @@ void agent_forked(void)
 		unlock_cqs(q);
 		unlock(&q->send.lock);
 		unlock(&q->recv.lock);
+		if (q->srq)
+			unlock(&q->srq->lock);
 	}
 	next_due = 0;
 }

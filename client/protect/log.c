@@ -167,6 +167,16 @@ static void release_hidden(struct qp *q, struct queue *queue)
 		error->status = IBV_WC_WR_FLUSH_ERR;
 }
 
+// Hands over the errors of receives that the QP had taken from its SRQ, since the log cannot make those up.
+static void release_shared(struct qp *q)
+{
+	const struct completions *hidden = &q->recv.hidden;
+	for (size_t i = hidden->first; i < hidden->end; i++) {
+		srq_retire(q->srq, hidden->items[i].wr_id);
+		completions_add(&q->recv.cq->backlog, &hidden->items[i]);
+	}
+}
+
 // Makes up the errors of requests that the adapter does not have. The first of the owner's gets the original one.
 static void fail_requests(struct qp *q, struct queue *queue, uint32_t first, const struct queue *owner)
 {
@@ -194,7 +204,7 @@ static void fail(struct qp *q)
 		log_mark_answered(q);
 	log_diagnose(q);
 	// The adapter's errors do not do if it lacks some requests, or if the application must see it enter ERR.
-	bool made_up = r->requests != IN_ADAPTER || is_replaying(q) || q->ibv->srq;
+	bool made_up = r->requests != IN_ADAPTER || is_replaying(q) || q->srq;
 	if (made_up) {
 		adapter_reset(q);
 		adapter_move(q, IBV_QPS_INIT);
@@ -207,6 +217,8 @@ static void fail(struct qp *q)
 	if (!made_up) {
 		release_hidden(q, &q->send);
 		release_hidden(q, &q->recv);
+	} else if (q->srq) {
+		release_shared(q);
 	}
 	fail_requests(q, &q->send, made_up ? relaxed(q->send.head) : q->send.posted, of_receive ? &q->recv : &q->send);
 	fail_requests(q, &q->recv, made_up ? relaxed(q->recv.head) : q->recv.posted, of_receive ? &q->recv : &q->send);

@@ -72,7 +72,7 @@ static inline void retire_receive(struct qp *q, struct ibv_wc *wc)
 	q->recv.receives++;
 	if (unlikely(relaxed(q->omitted)) && wc->opcode == IBV_WC_RECV_RDMA_WITH_IMM)
 		wc->byte_len += atomic_exchange(&q->omitted, 0);
-	if (q->ibv->srq)
+	if (q->srq)
 		return;
 	if (unlikely(head == acquire(q->recv.tail) || request_at(&q->recv, head)->wr_id != wc->wr_id))
 		mismatch(q);
@@ -133,13 +133,30 @@ static bool hides(struct qp *q, enum ibv_wc_status status)
 	return mode == HIDING;
 }
 
+static bool is_logged_send(const struct qp *q, uint64_t wr_id)
+{
+	FOR_REQUESTS(i, &q->send, acquire(q->send.tail))
+		if (request_at(&q->send, i)->wr_id == wr_id)
+			return true;
+	return false;
+}
+
+// Returns the queue that keeps an error from cq.
+static struct queue *keeper_of(struct qp *q, const struct cq *cq, uint64_t wr_id)
+{
+	if (q->send.cq != cq)
+		return &q->recv;
+	bool shared = q->srq && q->recv.cq == cq && srq_has(q->srq, wr_id) && !is_logged_send(q, wr_id);
+	return shared ? &q->recv : &q->send;
+}
+
 static void take_error(struct cq *cq, struct qp *q, const struct ibv_wc *wc)
 {
 	if (wc->wr_id == MARKER_ID || wc->wr_id == MARKER_ID + 1) {
 		if (q)
 			(wc->wr_id == MARKER_ID ? &q->send : &q->recv)->marker = MARKER_SEEN;
 	} else if (q && hides(q, wc->status)) {
-		completions_add(q->send.cq == cq ? &q->send.hidden : &q->recv.hidden, wc);
+		completions_add(&keeper_of(q, cq, wc->wr_id)->hidden, wc);
 	} else {
 		completions_add(&cq->backlog, wc);
 	}
@@ -159,7 +176,12 @@ static inline bool take_plain(struct qp *q, struct ibv_wc *wc)
 {
 	if (unlikely(wc->status != IBV_WC_SUCCESS))
 		return false;
-	if (!q || acquire(q->mode) == IGNORING)
+	if (!q)
+		return true;
+	// The SRQ's other QPs may still be protected.
+	if ((wc->opcode & IBV_WC_RECV) && q->srq)
+		srq_retire(q->srq, wc->wr_id);
+	if (acquire(q->mode) == IGNORING)
 		return true;
 	if (wc->opcode & IBV_WC_RECV)
 		retire_receive(q, wc);

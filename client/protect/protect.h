@@ -2,7 +2,7 @@
 // errors from the application, and agrees with the other end on what must be sent again.
 //
 //   verbs.c     the functions that take the place of libibverbs's
-//   post.c      logs work requests; builder.c does so for ibv_wr_*
+//   post.c      logs work requests; builder.c does so for ibv_wr_*, and srq.c for shared queues
 //   poll.c      retires them, and hides errors; poll_ex.c does so for extended CQs
 //   recover.c   the protocol between the two ends
 //   log.c       starts and ends the log; settle.c completes what ran, and replay.c posts the rest
@@ -11,7 +11,7 @@
 //   system.c    the agent's thread, socket and clock; real.c finds libibverbs
 //
 // Locks are taken in this order: the agent's, a QP's send queue, its receive queue, CQs by
-// address. The data path never takes the agent's.
+// address, an SRQ. The data path never takes the agent's.
 #ifndef PROTECT_H
 #define PROTECT_H
 
@@ -72,6 +72,8 @@ extern struct real {
 	int (*close_device)(struct ibv_context *);
 	struct ibv_cq *(*create_cq)(struct ibv_context *, int, void *, struct ibv_comp_channel *, int);
 	int (*destroy_cq)(struct ibv_cq *);
+	struct ibv_srq *(*create_srq)(struct ibv_pd *, struct ibv_srq_init_attr *);
+	int (*destroy_srq)(struct ibv_srq *);
 	struct ibv_qp *(*create_qp)(struct ibv_pd *, struct ibv_qp_init_attr *);
 	int (*modify_qp)(struct ibv_qp *, struct ibv_qp_attr *, int);
 	int (*query_qp)(struct ibv_qp *, struct ibv_qp_attr *, int, struct ibv_qp_init_attr *);
@@ -99,12 +101,17 @@ struct node {
 	struct node *next;
 };
 
-// objects has the records of contexts, CQs and QPs by address, and numbers has QPs by qp_id.
+// objects has the records of contexts, CQs, SRQs and QPs by address, and numbers has QPs by qp_id.
 extern struct table objects, numbers;
+
+static inline size_t hash(uint64_t key, unsigned bits)
+{
+	return (size_t)(key * UINT64_C(0x9e3779b97f4a7c15) >> (64 - bits));
+}
 
 static inline _Atomic(struct node *) *table_bucket(struct table *t, uint64_t key)
 {
-	return &t->buckets[key * UINT64_C(0x9e3779b97f4a7c15) >> (64 - TABLE_BITS)];
+	return &t->buckets[hash(key, TABLE_BITS)];
 }
 
 static inline void *table_find(struct table *t, uint64_t key)
@@ -135,6 +142,7 @@ struct device {
 	enum self_test self_test;
 	int64_t retest_at;
 	LIST_HEAD(, cq) cqs;
+	LIST_HEAD(, srq) srqs;
 	LIST_HEAD(, qp) qps;
 	// The provider's own functions.
 	struct ibv_context_ops ops;
@@ -162,6 +170,23 @@ struct cq {
 	// session is held from ibv_start_poll to ibv_end_poll, and guards current.
 	spinlock session;
 	struct ibv_wc current;
+};
+
+// The log of a shared receive queue: a hash table of its receives, with as many entries as buckets.
+struct srq {
+	spinlock lock;
+	// incomplete means that a receive was not logged, so that no entry can be trusted any more.
+	bool incomplete;
+	struct ibv_srq *ibv;
+	struct device *device;
+	LIST_ENTRY(srq) of_device;
+	uint32_t max_sge;
+	unsigned bucket_bits;
+	struct shared_receive **buckets;
+	// The first touched entries are in the table or on the list of spares.
+	char *entries;
+	size_t stride, touched;
+	struct shared_receive *spare;
 };
 
 enum mark {
@@ -215,8 +240,8 @@ struct queue {
 	// receives counts the retired requests that were, or used up, a receive.
 	uint32_t receives;
 	enum marker marker;
-	// hidden has the QP's errors from cq. The send queue has all if the two share their CQ,
-	// since an error does not say which queue it is from.
+	// hidden has the QP's errors from cq. An error does not say which queue it is from, so if the two
+	// share their CQ the send queue has all, except those whose wr_id only the SRQ has.
 	struct completions hidden;
 };
 
@@ -311,6 +336,8 @@ struct qp {
 	// doubt is set by the data path when the log can no longer be trusted, and says why.
 	_Atomic(const char *) doubt;
 	struct queue send, recv;
+	// srq is NULL unless the QP is logged and has one. recv then logs nothing.
+	struct srq *srq;
 	uint32_t max_inline;
 	uint8_t mtu_shift;
 	// all_signalled is SIGNALLED if the QP was made with sq_sig_all.
@@ -399,6 +426,19 @@ int log_inline(const struct qp *q, struct request *r, const void *data, size_t l
 // Takes over the QP's ibv_wr_* functions, and returns false if there is no memory.
 bool builder_attach(struct qp *q, struct ibv_qp_ex *ex);
 
+// srq.c
+
+// Returns NULL if there is no memory.
+struct srq *srq_create(struct device *device, struct ibv_srq *ibv, const struct ibv_srq_attr *attr);
+void srq_free(struct srq *srq);
+int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);
+void srq_retire(struct srq *srq, uint64_t wr_id);
+bool srq_has(struct srq *srq, uint64_t wr_id);
+// Notes that a receive may have been posted past the log.
+void srq_distrust(struct srq *srq);
+// Posts a receive that was flushed. It returns false if the log cannot tell its buffer, or the provider refuses.
+bool srq_post_again(struct srq *srq, uint64_t wr_id);
+
 // poll.c and poll_ex.c
 
 int poll_cq(struct ibv_cq *cq, int count, struct ibv_wc *wc);
@@ -434,6 +474,8 @@ bool log_fits_cqs(struct qp *q);
 const char *log_diagnose(struct qp *q);
 // Marks the unsignalled sends that a complete flush has left out.
 void log_mark_answered(struct qp *q);
+// Returns the receives that the QP has flushed to its SRQ, and tells the peer whether there was one.
+const char *log_return_shared(struct qp *q);
 // Drops the hidden errors once the QP has been reset.
 void log_forget_errors(struct qp *q);
 // Completes the sends that the peer has executed.

@@ -35,6 +35,7 @@ static const struct symbol {
 #define CALLED(name, version) {"ibv_" #name, "IBVERBS_" version, &called.name, NULL}
 	REPLACED(open_device, "1.1"), REPLACED(close_device, "1.1"),
 	REPLACED(create_cq, "1.1"), REPLACED(destroy_cq, "1.1"),
+	REPLACED(create_srq, "1.1"), REPLACED(destroy_srq, "1.1"),
 	REPLACED(create_qp, "1.1"), REPLACED(destroy_qp, "1.1"),
 	REPLACED(modify_qp, "1.1"), REPLACED(query_qp, "1.1"),
 	REPLACED(get_async_event, "1.1"), REPLACED(set_ece, "1.10"),

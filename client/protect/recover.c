@@ -202,7 +202,6 @@ static void announce(struct qp *q)
 	r->pairing = CALLING;
 	r->own.version = WIRE_VERSION;
 	r->own.token = random_bits() | 1;
-	r->own.flags |= q->ibv->srq ? STATEMENT_SHARED : 0;
 	changed(q, STATEMENT_CHANGED);
 	if (problem)
 		end(q, problem);
@@ -295,7 +294,7 @@ static bool count(struct qp *q)
 	// With no receive queue to flush, a software device may have been amid a packet. A reset waits for that.
 	if (!q->recv.max_wr && !adapter_query(q, &after) && ((after.rq_psn - before.rq_psn - 1) & PSN_MASK) < 64)
 		return !refuse(q, "a packet arrived after it had stopped");
-	if (refuse(q, log_diagnose(q)))
+	if (refuse(q, log_diagnose(q)) || refuse(q, log_return_shared(q)))
 		return false;
 	log_forget_errors(q);
 	r->own.expected_psn = before.rq_psn;

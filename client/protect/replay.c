@@ -1,6 +1,24 @@
 // Posts again what remains in the log of a QP that has been reset.
 #include "protect.h"
 
+const char *log_return_shared(struct qp *q)
+{
+	struct completions *flushed = &q->recv.hidden;
+	if (!q->srq)
+		return NULL;
+	lock(&q->recv.cq->lock);
+	// Not every adapter flushes the receive that it was filling.
+	if (flushed->end)
+		q->recovery.own.flags &= (uint8_t)~STATEMENT_LOSES_RECEIVE;
+	else
+		q->recovery.own.flags |= STATEMENT_LOSES_RECEIVE;
+	while (flushed->first != flushed->end && srq_post_again(q->srq, flushed->items[flushed->first].wr_id))
+		flushed->first++;
+	bool returned = flushed->first == flushed->end;
+	unlock(&q->recv.cq->lock);
+	return returned ? NULL : "a SEND into its shared receive queue was cut, and that buffer cannot be posted again";
+}
+
 int log_replay_receives(struct qp *q)
 {
 	int error = 0;

@@ -73,8 +73,8 @@ static const char *shorten_cut(struct qp *q, const struct progress *p)
 	struct request *r = request_at(&q->send, p->end);
 	if (r->opcode == IBV_WR_RDMA_WRITE || r->opcode == IBV_WR_RDMA_WRITE_WITH_IMM)
 		r->offset += p->packets << q->mtu_shift;
-	else if (p->packets && uses_receive(r) && (q->recovery.peer.flags & STATEMENT_SHARED))
-		return "a SEND into a shared receive queue was cut";
+	else if (p->packets && uses_receive(r) && (q->recovery.peer.flags & STATEMENT_LOSES_RECEIVE))
+		return "a SEND into a shared receive queue was cut, and its buffer was lost";
 	return NULL;
 }
 

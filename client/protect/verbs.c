@@ -1,5 +1,5 @@
-// The functions that take the place of libibverbs's. They keep the records of contexts, CQs
-// and QPs. An object with no record is passed through.
+// The functions that take the place of libibverbs's. They keep the records of contexts, CQs,
+// SRQs and QPs. An object with no record is passed through.
 #include "protect.h"
 
 #include <fcntl.h>
@@ -38,6 +38,7 @@ static void adopt_context(struct ibv_context *context, struct verbs_context *ext
 	}
 	context->ops.post_send = post_send;
 	context->ops.post_recv = post_recv;
+	context->ops.post_srq_recv = context->ops.post_srq_recv ? post_srq_recv : NULL;
 	context->ops.poll_cq = poll_cq;
 	context->ops.bind_mw = context->ops.bind_mw ? bind_mw : NULL;
 	extended->create_cq_ex = extended->create_cq_ex ? create_cq_ex : NULL;
@@ -57,6 +58,7 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
 }
 
 static void forget_qp(struct qp *q);
+static void forget_srq(struct srq *srq);
 static void forget_cq(struct cq *cq);
 
 EXPORT int ibv_close_device(struct ibv_context *context)
@@ -68,6 +70,8 @@ EXPORT int ibv_close_device(struct ibv_context *context)
 		agent_lock();
 		while (!LIST_EMPTY(&device->qps))
 			forget_qp(LIST_FIRST(&device->qps));
+		while (!LIST_EMPTY(&device->srqs))
+			forget_srq(LIST_FIRST(&device->srqs));
 		while (!LIST_EMPTY(&device->cqs))
 			forget_cq(LIST_FIRST(&device->cqs));
 		table_remove(&objects, (uintptr_t)context, device);
@@ -150,6 +154,53 @@ EXPORT int ibv_destroy_cq(struct ibv_cq *ibv)
 	return error;
 }
 
+// SRQs
+
+static void forget_srq(struct srq *srq)
+{
+	table_remove(&objects, (uintptr_t)srq->ibv, srq);
+	LIST_REMOVE(srq, of_device);
+	srq_free(srq);
+}
+
+EXPORT struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *attr)
+{
+	load_real();
+	struct ibv_srq *ibv = real.create_srq(pd, attr);
+	struct device *device = record_of(pd->context);
+	struct srq *srq = ibv && device ? srq_create(device, ibv, &attr->attr) : NULL;
+	if (!srq)
+		return ibv;
+	agent_lock();
+	LIST_INSERT_HEAD(&device->srqs, srq, of_device);
+	if (!table_put(&objects, (uintptr_t)ibv, srq))
+		forget_srq(srq);
+	agent_unlock();
+	return ibv;
+}
+
+EXPORT int ibv_destroy_srq(struct ibv_srq *ibv)
+{
+	load_real();
+	struct srq *srq = record_of(ibv);
+	if (!srq)
+		return real.destroy_srq(ibv);
+	agent_lock();
+	table_remove(&objects, (uintptr_t)ibv, srq);
+	agent_unlock();
+	int error = real.destroy_srq(ibv);
+	agent_lock();
+	if (error) {
+		// An SRQ that is still in use may have been posted to meanwhile.
+		srq_distrust(srq);
+		table_put(&objects, (uintptr_t)ibv, srq);
+	} else {
+		forget_srq(srq);
+	}
+	agent_unlock();
+	return error;
+}
+
 // QPs
 
 // Returns why a QP cannot be logged, or NULL. attr is NULL if the library did not see it being made.
@@ -169,7 +220,15 @@ static const char *unfit(struct ibv_qp *qp, const struct ibv_qp_init_attr_ex *at
 		return "it was made for operations that cannot be sent again";
 	if (!record_of(qp->send_cq) || !record_of(qp->recv_cq))
 		return "its completion queue has extra fields, or was made through a vendor's interface";
+	if (qp->srq && !record_of(qp->srq))
+		return "its shared receive queue was made with options that cannot be protected";
 	return NULL;
+}
+
+// Receives from a shared queue are not counted, so they stand for more than any CQ holds.
+static size_t receive_demand(const struct qp *q)
+{
+	return q->srq ? INT32_MAX : q->recv.max_wr;
 }
 
 static const char *start_logging(struct qp *q, const struct ibv_qp_init_attr_ex *attr)
@@ -180,9 +239,9 @@ static const char *start_logging(struct qp *q, const struct ibv_qp_init_attr_ex 
 	q->all_signalled = attr->sq_sig_all ? SIGNALLED : 0;
 	q->send.cq = record_of(q->ibv->send_cq);
 	q->recv.cq = record_of(q->ibv->recv_cq);
+	q->srq = q->ibv->srq ? record_of(q->ibv->srq) : NULL;
 	q->send.cq->demand += q->send.max_wr;
-	// Receives from a shared queue are not counted, so they stand for more than any CQ holds.
-	q->recv.cq->demand += q->ibv->srq ? INT32_MAX : q->recv.max_wr;
+	q->recv.cq->demand += receive_demand(q);
 	q->send.cq->users++;
 	q->recv.cq->users++;
 	log_start(q);
@@ -234,12 +293,12 @@ static void unlist_qp(struct qp *q)
 }
 
 // Frees a record, without reading the QP, which may be gone.
-static void free_qp(struct qp *q, bool shared_receives)
+static void free_qp(struct qp *q)
 {
 	if (q->send.cq) {
 		purge_cqs(q);
 		q->send.cq->demand -= q->send.max_wr;
-		q->recv.cq->demand -= shared_receives ? INT32_MAX : q->recv.max_wr;
+		q->recv.cq->demand -= receive_demand(q);
 		q->send.cq->users--;
 		q->recv.cq->users--;
 	}
@@ -255,7 +314,7 @@ static void forget_qp(struct qp *q)
 	if (q->connected.le_prev)
 		disconnect_qp(q);
 	unlist_qp(q);
-	free_qp(q, q->ibv->srq);
+	free_qp(q);
 }
 
 EXPORT struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
@@ -282,7 +341,6 @@ EXPORT int ibv_destroy_qp(struct ibv_qp *qp)
 	struct qp *q = record_of(qp);
 	if (!q)
 		return real.destroy_qp(qp);
-	bool shared_receives = qp->srq;
 	agent_lock();
 	disconnect_qp(q);
 	unlist_qp(q);
@@ -292,7 +350,7 @@ EXPORT int ibv_destroy_qp(struct ibv_qp *qp)
 	if (error)
 		table_put(&objects, (uintptr_t)qp, q);
 	else
-		free_qp(q, shared_receives);
+		free_qp(q);
 	agent_unlock();
 	return error;
 }

@@ -33,7 +33,8 @@ struct statement {
 enum statement_flag {
 	STATEMENT_PAIRED = 1, // the sender has seen its own token come back
 	STATEMENT_ENDED = 2,  // the sender will take part in no recovery
-	STATEMENT_SHARED = 4, // the sender has a shared receive queue
+	// From COUNTED on: if a SEND to the sender was cut, its shared receive queue has lost that receive.
+	STATEMENT_LOSES_RECEIVE = 4,
 };
 
 enum status {

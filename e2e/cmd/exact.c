@@ -7,6 +7,7 @@
 // exits after an error, and a wrong result aborts it.
 #include <limits.h>
 #include <signal.h>
+#include <sys/utsname.h>
 
 #include "../../client/protect/test/workload.c"
 #include "rounds.h"
@@ -47,9 +48,19 @@ static void run(struct workload **ends, int count)
 	}
 }
 
-int main(int argc, char **argv)
+static unsigned style_of(int qp)
 {
 	static const unsigned styles[] = {0, EXTENDED | CHANNEL | TWO_CQS | SAME_IDS, SHARED_RQ | CHANNEL};
+	unsigned style = styles[qp % 3] | NEVER_EMPTY;
+	// Of the guests' kernels, only this one flushes a shared receive that it was filling.
+	struct utsname system;
+	CHECK(!uname(&system));
+	bool flushes = !strncmp(system.release, "6.1.", 4);
+	return (style & SHARED_RQ) && !flushes ? style | SHORT_SENDS : style;
+}
+
+int main(int argc, char **argv)
+{
 	CHECK(argc == 4 || argc == 5);
 	int port = atoi(argv[2]), count = atoi(argv[3]), tcp = meet(argv[4], port);
 	struct ibv_context *context = open_device(argv[1]);
@@ -57,7 +68,7 @@ int main(int argc, char **argv)
 	struct workload_address *addresses = calloc(count, sizeof *addresses);
 	CHECK(ends && addresses);
 	for (int i = 0; i < count; i++) {
-		ends[i] = workload_create(context, GID_INDEX, i, (i < 3 ? styles[i] : 0) | NEVER_EMPTY, argc == 5);
+		ends[i] = workload_create(context, GID_INDEX, i, style_of(i), argc == 5);
 		addresses[i] = ends[i]->own;
 	}
 	exchange(tcp, addresses, count * sizeof *addresses);

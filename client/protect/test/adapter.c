@@ -49,7 +49,7 @@ struct model_qp {
 	bool amid_answer, expects_old_answer;
 	// The responder is amid a message if in_message is set.
 	uint32_t expected_psn;
-	bool in_message;
+	bool in_message, holds_shared_receive;
 	struct wqe receive;
 	// built counts the requests since ibv_wr_start.
 	unsigned built;
@@ -126,6 +126,11 @@ static void flush(struct model_qp *q)
 		wc.wr_id = wqe_at(&q->receives, q->receives.head++)->wr.wr_id;
 		complete(BASE(q)->recv_cq, wc);
 	}
+	if (q->holds_shared_receive && !(adapter_of(BASE(q)->context)->quirks & LOSES_SHARED_RECEIVE)) {
+		wc.wr_id = q->receive.wr.wr_id;
+		complete(BASE(q)->recv_cq, wc);
+	}
+	q->holds_shared_receive = false;
 	q->flushes_receives = !(adapter_of(BASE(q)->context)->quirks & FLUSHES_LATE);
 }
 
@@ -259,13 +264,13 @@ static bool place(struct model_qp *peer, struct wqe *w, uint32_t packet)
 	if (sends ? packet == 0 : last && opcode == IBV_WR_RDMA_WRITE_WITH_IMM) {
 		if (ring->head == ring->tail)
 			return false;
-		// A shared queue's receive is lost if the message is cut.
 		peer->receive = *wqe_at(ring, ring->head);
 		ring->head += ring != &peer->receives;
 	}
 	for (uint32_t i = packet * mtu_of(peer), end = i + payload_of(peer, w, packet); i < end; i++)
 		*(sends ? byte_at(&peer->receive, i) : (uint8_t *)(uintptr_t)w->wr.wr.rdma.remote_addr + i) = *byte_at(w, i);
 	peer->in_message = !last;
+	peer->holds_shared_receive = sends && !last && BASE(peer)->srq;
 	peer->expected_psn++;
 	if (last && (sends || opcode == IBV_WR_RDMA_WRITE_WITH_IMM)) {
 		ring->head += ring == &peer->receives;
@@ -431,6 +436,13 @@ static int model_post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, stru
 	return post_receives(&((struct model_srq *)srq)->ring, wr, bad);
 }
 
+unsigned model_shared_receives(struct ibv_srq *srq)
+{
+	LOCKED;
+	const struct ring *ring = &((struct model_srq *)srq)->ring;
+	return ring->tail - ring->head;
+}
+
 static int model_poll_cq(struct ibv_cq *ibv, int count, struct ibv_wc *wc)
 {
 	LOCKED;
@@ -569,6 +581,21 @@ static int destroy_cq(struct ibv_cq *ibv)
 	return 0;
 }
 
+static struct ibv_srq *create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *attr)
+{
+	struct model_srq *srq = allocate(sizeof(*srq));
+	srq->srq.context = pd->context;
+	srq->ring = make_ring(attr->attr.max_wr);
+	return &srq->srq;
+}
+
+static int destroy_srq(struct ibv_srq *srq)
+{
+	free(((struct model_srq *)srq)->ring.items);
+	free(srq);
+	return 0;
+}
+
 static struct ibv_qp *create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
 {
 	static uint16_t number;
@@ -627,6 +654,7 @@ static void reset(struct model_qp *q)
 	q->sends.head = q->sends.tail;
 	q->receives.head = q->receives.tail;
 	q->in_message = false;
+	q->holds_shared_receive = false;
 	q->expects_old_answer = q->amid_answer && (adapter_of(BASE(q)->context)->quirks & STAYS_AMID_ANSWER);
 	q->retries = 0;
 	q->idle_steps = 0;
@@ -729,7 +757,8 @@ static int close_device(struct ibv_context *context)
 }
 
 struct real real = {
-	open_device, close_device, create_cq, destroy_cq, create_qp, modify_qp, query_qp, destroy_qp, set_ece, get_async_event,
+	open_device, close_device, create_cq, destroy_cq, create_srq, destroy_srq,
+	create_qp, modify_qp, query_qp, destroy_qp, set_ece, get_async_event,
 };
 
 // The functions that the library does not replace
@@ -757,17 +786,6 @@ int ibv_destroy_comp_channel(struct ibv_comp_channel *channel) { return discard(
 struct ibv_qp_ex *ibv_qp_to_qp_ex(struct ibv_qp *qp) { return (struct ibv_qp_ex *)qp; }
 int ibv_get_pkey_index(struct ibv_context *context, uint8_t port, __be16 pkey) { return 0; }
 int ibv_query_pkey(struct ibv_context *context, uint8_t port, int index, __be16 *pkey) { return *pkey = 0; }
-
-struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *attr)
-{
-	return COPY((struct model_srq){.srq.context = pd->context, .ring = make_ring(attr->attr.max_wr)});
-}
-
-int ibv_destroy_srq(struct ibv_srq *srq)
-{
-	free(((struct model_srq *)srq)->ring.items);
-	return discard(srq);
-}
 
 int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **found, void **context)
 {

@@ -14,6 +14,8 @@ enum quirk {
 	// As Soft-RoCE does on Linux 6.1: a QP that is reset amid a READ's answer expects its rest. If a
 	// NAK comes instead, the oldest send succeeds, whatever has arrived.
 	STAYS_AMID_ANSWER = 16,
+	// As Soft-RoCE does on Linux 6.12: a shared receive that a QP in ERR was filling is never completed.
+	LOSES_SHARED_RECEIVE = 32,
 };
 
 struct adapter {
@@ -46,6 +48,8 @@ enum { BAD_KEY = 666 };
 void model_reset(unsigned quirks);
 // Lets one unit of time pass, in which each QP sends at most one packet.
 void model_step(void);
+// Returns the number of receives in an SRQ.
+unsigned model_shared_receives(struct ibv_srq *srq);
 // Posts as a program does that bypasses libibverbs.
 int model_post_directly(struct ibv_qp *qp, struct ibv_send_wr *wr);
 // Polls one completion likewise.

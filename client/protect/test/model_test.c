@@ -179,6 +179,8 @@ static bool run_plan(uint64_t seed, unsigned style, struct plan p)
 		}
 		totals.lost_atomics++;
 	}
+	for (int side = 0; side < 2 && (style & SHARED_RQ); side++)
+		CHECK(model_shared_receives(ends[side]->qp->srq) == SHARED_BUFFERS);
 	totals.runs++;
 	finish();
 	return plan.packet < 0;
@@ -191,7 +193,7 @@ static void test_every_break(uint64_t seed)
 		FENCES, CHANNEL | TWO_CQS | ATOMICS, EXTENDED | SAME_IDS | CHANNEL | FENCES, SHARED_RQ | EXTENDED,
 	};
 	enum { STEPS = 16 }; // A recovery takes 6 statements or more, and the rest are packets that are sent again.
-	unsigned style = seed < 4 ? styles[seed] : mix(seed) % LONG_SENDS;
+	unsigned style = seed < 4 ? styles[seed] : mix(seed) % SHORT_SENDS;
 	for (int packet = 0;; packet++) {
 		for (enum outage outage = 0; outage < OUTAGES; outage++)
 			if (!run_plan(seed, style, (struct plan){packet, outage, -1, 0}))
@@ -674,21 +676,77 @@ static void test_disconnect_behind_a_read(void)
 	CHECK(await_send(0, 1, 1) == IBV_WC_SUCCESS && await_send(0, 2, 1) == IBV_WC_WR_FLUSH_ERR);
 }
 
-static void test_cut_send_into_shared_queue(void)
+// Cuts a SEND of request 1 amid its packets, lets the path return, and returns its status.
+static int cut_send(void)
 {
-	unsigned declined = 0;
-	for (int packet = 0; packet < 80; packet++) {
-		if (packet)
-			finish();
-		begin(2, SHARED_RQ | LONG_SENDS, 0);
-		plan = (struct plan){packet, CUT, -1, 0};
-		on_packet = count_packet;
-		if (run_for(1000))
-			continue;
-		CHECK(reason_has(0, "shared receive") || reason_has(1, "shared receive"));
-		declined++;
-	}
-	CHECK(declined);
+	static uint8_t data[1024];
+	struct ibv_send_wr send = empty_write(1);
+	send.opcode = IBV_WR_SEND;
+	send.sg_list = &(struct ibv_sge){.addr = (uintptr_t)data, .length = sizeof(data)};
+	send.num_sge = 1;
+	plan.packet = 0;
+	on_packet = cut_at_third_packet;
+	post(0, send);
+	CHECK(await_send(0, 1, 100) == -1);
+	heal();
+	return await_send(0, 1, 100);
+}
+
+static void test_adapter_that_loses_a_shared_receive(void)
+{
+	begin(1, TWO_CQS | SHARED_RQ, LOSES_SHARED_RECEIVE);
+	CHECK(cut_send() == IBV_WC_RETRY_EXC_ERR && reason_has(0, "buffer was lost"));
+}
+
+// Posts a receive to side 1's SRQ, after a first one has been used up to make room.
+static void post_shared_receive(uint64_t wr_id, void *buffer)
+{
+	struct ibv_wc wc;
+	struct ibv_send_wr send = empty_write(9);
+	send.opcode = IBV_WR_SEND;
+	post(0, send);
+	CHECK(await_send(0, 9, 10) == IBV_WC_SUCCESS && ibv_poll_cq(ends[1]->qp->recv_cq, 1, &wc) == 1);
+	struct ibv_sge sge = {.addr = (uintptr_t)buffer, .length = 1024};
+	struct ibv_recv_wr *bad, wr = {.wr_id = wr_id, .sg_list = &sge, .num_sge = 1};
+	CHECK(!ibv_post_srq_recv(ends[1]->qp->srq, &wr, &bad));
+}
+
+static void expect_receive(uint64_t wr_id, enum ibv_wc_status status)
+{
+	struct ibv_wc wc[2];
+	CHECK(ibv_poll_cq(ends[1]->qp->recv_cq, 2, wc) == 1 && wc[0].wr_id == wr_id && wc[0].status == status);
+}
+
+static void test_shared_receives_that_are_all_alike(void)
+{
+	static uint8_t buffer[1024];
+	begin(1, TWO_CQS | SHARED_RQ, 0);
+	for (int i = 0; i < SHARED_BUFFERS; i++)
+		post_shared_receive(7, buffer);
+	CHECK(cut_send() == IBV_WC_SUCCESS && model_shared_receives(ends[1]->qp->srq) == SHARED_BUFFERS - 1);
+	expect_receive(7, IBV_WC_SUCCESS);
+}
+
+// Their owner can only tell them apart by their order, which a receive that is posted again would change.
+static void test_shared_receives_with_one_id_and_many_buffers(void)
+{
+	static uint8_t buffers[SHARED_BUFFERS][1024];
+	begin(1, TWO_CQS | SHARED_RQ, 0);
+	for (int i = 0; i < SHARED_BUFFERS; i++)
+		post_shared_receive(7, buffers[i]);
+	CHECK(cut_send() == IBV_WC_RETRY_EXC_ERR && reason_has(1, "cannot be posted again"));
+	expect_receive(7, IBV_WC_WR_FLUSH_ERR);
+}
+
+static void test_shared_receives_whose_ids_never_repeat(void)
+{
+	enum { POSTS = 10 * SHARED_BUFFERS };
+	static uint8_t buffers[SHARED_BUFFERS][1024];
+	begin(1, TWO_CQS | SHARED_RQ, 0);
+	for (unsigned i = 0; i < POSTS; i++)
+		post_shared_receive(i, buffers[i % SHARED_BUFFERS]);
+	CHECK(cut_send() == IBV_WC_SUCCESS);
+	expect_receive(POSTS - SHARED_BUFFERS + 1, IBV_WC_SUCCESS);
 }
 
 // Returns the milliseconds that so many connections take to recover at once.
@@ -778,7 +836,10 @@ int main(int argc, char **argv)
 	RUN(test_read_that_was_cut_amid_its_answer);
 	RUN(test_requests_behind_a_read_that_nobody_polls);
 	RUN(test_disconnect_behind_a_read);
-	RUN(test_cut_send_into_shared_queue);
+	RUN(test_adapter_that_loses_a_shared_receive);
+	RUN(test_shared_receives_that_are_all_alike);
+	RUN(test_shared_receives_with_one_id_and_many_buffers);
+	RUN(test_shared_receives_whose_ids_never_repeat);
 	for (int seed = 0; seed < (argc > 1 ? atoi(argv[1]) : 1); seed++)
 		test_every_break((uint64_t)seed);
 	printf("%u runs: %u exact after a recovery, %u ended by an atomic's lost answer\n", totals.runs, totals.recovered,

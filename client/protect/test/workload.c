@@ -24,6 +24,7 @@ struct memory {
 	uint64_t counter;
 	uint8_t local[OPERATIONS][MAX_SIZE];
 	uint8_t remote[2][OPERATIONS][MAX_SIZE];
+	uint8_t shared[SHARED_BUFFERS][MAX_SIZE];
 };
 
 struct end {
@@ -68,7 +69,7 @@ static struct operation operation(const struct end *e, int side, unsigned round,
 		o.flags = IBV_SEND_SIGNALED | IBV_SEND_FENCE;
 		o.chained = false;
 	}
-	if ((e->style & (SHARED_RQ | LONG_SENDS)) == SHARED_RQ && (o.opcode == IBV_WR_SEND || o.opcode == IBV_WR_SEND_WITH_IMM))
+	if ((e->style & SHORT_SENDS) && (o.opcode == IBV_WR_SEND || o.opcode == IBV_WR_SEND_WITH_IMM))
 		o.size %= MTU;
 	if ((e->style & NEVER_EMPTY) && !o.size && o.opcode != IBV_WR_SEND && o.opcode != IBV_WR_SEND_WITH_IMM)
 		o.size = 1;
@@ -118,6 +119,28 @@ static bool takes_receive(const struct operation *o)
 	return o->opcode != IBV_WR_RDMA_WRITE && o->opcode < IBV_WR_RDMA_READ;
 }
 
+// The wr_id of a shared receive is its buffer's address.
+static void post_receive(struct end *e, uint64_t wr_id, uint8_t *buffer)
+{
+	struct ibv_sge sges[] = {
+		{(uintptr_t)buffer, 100, e->mr->lkey},
+		{(uintptr_t)buffer + 100, MAX_SIZE - 100, e->mr->lkey},
+	};
+	struct ibv_recv_wr *bad, wr = {.wr_id = wr_id, .sg_list = sges, .num_sge = 2};
+	CHECK(!(e->srq ? ibv_post_srq_recv(e->srq, &wr, &bad) : ibv_post_recv(e->public.qp, &wr, &bad)));
+}
+
+static bool is_shared_buffer(const struct end *e, uint64_t wr_id)
+{
+	return wr_id - (uintptr_t)e->memory.shared < sizeof(e->memory.shared);
+}
+
+static void post_shared(struct end *e, uint8_t *buffer)
+{
+	memset(buffer, 0, MAX_SIZE);
+	post_receive(e, (uintptr_t)buffer, buffer);
+}
+
 // Gets the slots and the receives ready for one of the peer's rounds.
 static void prepare(struct end *e, unsigned round)
 {
@@ -128,15 +151,10 @@ static void prepare(struct end *e, unsigned round)
 		CHECK(!memcmp(slot, zeros, MAX_SIZE));
 		if (o.opcode == IBV_WR_RDMA_READ)
 			fill(slot, &o);
-		if (!takes_receive(&o))
-			continue;
-		struct ibv_sge sges[] = {
-			{(uintptr_t)slot, 100, e->mr->lkey},
-			{(uintptr_t)slot + 100, MAX_SIZE - 100, e->mr->lkey},
-		};
-		struct ibv_recv_wr *bad, wr = {.wr_id = o.wr_id, .sg_list = sges, .num_sge = 2};
-		CHECK(!(e->srq ? ibv_post_srq_recv(e->srq, &wr, &bad) : ibv_post_recv(e->public.qp, &wr, &bad)));
-		e->public.unanswered += !e->srq;
+		if (takes_receive(&o) && !e->srq) {
+			post_receive(e, o.wr_id, slot);
+			e->public.unanswered++;
+		}
 	}
 }
 
@@ -258,12 +276,17 @@ static void take_receive(struct end *e, const struct ibv_wc *wc)
 		index = e->received++ % OPERATIONS;
 		o = operation(e, !e->side, round, (int)index);
 	} while (!takes_receive(&o));
-	CHECK(round <= e->public.round + 1 && wc->wr_id == o.wr_id && wc->byte_len == o.size);
+	CHECK(round <= e->public.round + 1 && wc->byte_len == o.size);
+	CHECK(e->srq ? is_shared_buffer(e, wc->wr_id) : wc->wr_id == o.wr_id);
 	CHECK(wc->opcode == (is_write(&o) ? IBV_WC_RECV_RDMA_WITH_IMM : IBV_WC_RECV));
 	CHECK(o.opcode == IBV_WR_SEND ? !(wc->wc_flags & IBV_WC_WITH_IMM) : wc->imm_data == o.key);
+	uint8_t *buffer = e->srq ? (uint8_t *)(uintptr_t)wc->wr_id : e->memory.remote[round % 2][index];
 	if (!is_write(&o))
-		check_and_wipe(e->memory.remote[round % 2][index], &o, 0, o.size);
-	e->public.unanswered -= !e->srq;
+		check_and_wipe(buffer, &o, 0, o.size);
+	if (e->srq)
+		post_shared(e, buffer);
+	else
+		e->public.unanswered--;
 }
 
 static void take(struct end *e, const struct ibv_wc *wc)
@@ -276,7 +299,10 @@ static void take(struct end *e, const struct ibv_wc *wc)
 	}
 	w->error = w->error ? w->error : wc->status;
 	w->retry_errors += wc->status == IBV_WC_RETRY_EXC_ERR;
-	w->unanswered -= w->unanswered > 0;
+	if (is_shared_buffer(e, wc->wr_id))
+		post_shared(e, (uint8_t *)(uintptr_t)wc->wr_id);
+	else
+		w->unanswered -= w->unanswered > 0;
 }
 
 static int poll_extended(struct end *e, struct ibv_cq_ex *cq)
@@ -415,7 +441,9 @@ struct workload *workload_create(struct ibv_context *context, int gid_index, uin
 	e->cqs[0] = create_cq(e, context);
 	e->cqs[1] = style & TWO_CQS ? create_cq(e, context) : e->cqs[0];
 	if (style & SHARED_RQ)
-		CHECK((e->srq = ibv_create_srq(e->pd, &(struct ibv_srq_init_attr){.attr = {2 * OPERATIONS, 2, 0}})));
+		CHECK((e->srq = ibv_create_srq(e->pd, &(struct ibv_srq_init_attr){.attr = {SHARED_BUFFERS, 2, 0}})));
+	for (int i = 0; e->srq && i < SHARED_BUFFERS; i++)
+		post_shared(e, e->memory.shared[i]);
 	CHECK((w->qp = ibv_create_qp_ex(context, &(struct ibv_qp_init_attr_ex){
 		.qp_type = IBV_QPT_RC, .pd = e->pd, .send_cq = e->cqs[0], .recv_cq = e->cqs[1], .srq = e->srq,
 		.cap = {OPERATIONS, e->srq ? 0 : 2 * OPERATIONS, MAX_SGES, e->srq ? 0 : 2, MAX_INLINE},

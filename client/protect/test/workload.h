@@ -26,13 +26,17 @@ enum style {
 	CHANNEL = 4,    // polls only after a completion event
 	TWO_CQS = 8,    // one for sends, and one for receives
 	SAME_IDS = 16,  // wr_ids repeat
-	SHARED_RQ = 32, // a shared receive queue, and SENDs of one packet
+	SHARED_RQ = 32, // a shared receive queue
 	// More requests are fenced. Soft-RoCE hangs if it retransmits one while a later READ is outstanding.
 	FENCES = 64,
-	LONG_SENDS = 128, // with SHARED_RQ, SENDs of any length
+	// A SEND is one packet. Soft-RoCE of Linux 6.12 loses the shared receive of a longer one that is cut.
+	SHORT_SENDS = 128,
 	// No WRITE or READ is empty. After one that is, Soft-RoCE answers a retransmitted READ with an access error.
 	NEVER_EMPTY = 256,
 };
+
+// With SHARED_RQ, so many buffers are posted, and each is posted again as soon as it has been checked.
+enum { SHARED_BUFFERS = 24 };
 
 struct workload_address {
 	union ibv_gid gid;
