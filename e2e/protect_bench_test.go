@@ -18,10 +18,12 @@ func testProtectLatency(t *testing.T, c *cluster) {
 		t.Skip("it is a benchmark; see `make bench`")
 	}
 	c.startDaemons(t)
-	for _, size := range []struct{ qps, outages int }{{1, 11}, {10, 1}, {100, 1}, {1000, 1}} {
+	for _, size := range []struct{ qps, outages int }{{1, 11}, {10, 5}, {100, 3}, {1000, 1}} {
 		t.Run(fmt.Sprint("Resume", size.qps), func(t *testing.T) { benchResume(t, c, size.qps, size.outages) })
 	}
-	t.Run("Connect", func(t *testing.T) { benchConnect(t, c) })
+	for _, qps := range []int{100, 2000} {
+		t.Run(fmt.Sprint("Connect", qps), func(t *testing.T) { benchConnect(t, c, qps) })
+	}
 	t.Run("Bandwidth", func(t *testing.T) { benchPerftest(t, c, "ib_write_bw -s 4096 -t 16 -n 1000", 3, "MB/s") })
 	t.Run("Delay", func(t *testing.T) { benchPerftest(t, c, "ib_write_lat -s 64 -n 200", 4, "µs") })
 }
@@ -62,16 +64,15 @@ func alternate(t *testing.T, sample func(t *testing.T, prefix string)) {
 	}
 }
 
-func benchConnect(t *testing.T, c *cluster) {
-	const qps = 100
+func benchConnect(t *testing.T, c *cluster, qps int) {
 	wall, thread := map[string][]float64{}, map[string][]float64{}
 	alternate(t, func(t *testing.T, prefix string) {
 		x := c.startRounds(t, "pulse", qps, prefix, prefix)
 		var byClock, ofThread float64
 		_, err := fmt.Sscan(call[string](t, c.nodes[2], "Read", fmt.Sprint("/run/pulse.", x.port)), &byClock, &ofThread)
 		check(t, err)
-		wall[prefix] = append(wall[prefix], byClock*1e6/qps)
-		thread[prefix] = append(thread[prefix], ofThread*1e6/qps)
+		wall[prefix] = append(wall[prefix], byClock*1e6/float64(qps))
+		thread[prefix] = append(thread[prefix], ofThread*1e6/float64(qps))
 	})
 	t.Logf("a QP by the clock: bare %s, protected %s", spread(wall[""], "µs"), spread(wall[protected], "µs"))
 	t.Logf("in the thread's time: bare %s, protected %s", spread(thread[""], "µs"), spread(thread[protected], "µs"))

@@ -4,8 +4,9 @@
 #include <pthread.h>
 
 enum {
-	// A new connection is left alone at first, so that a burst of them is not slowed.
-	ANNOUNCE_MS = 100,
+	// New connections are left alone until none has come for PAUSE_MS, so that a burst of them is not slowed.
+	PAUSE_MS = 100,
+	MAX_BURST_MS = 1000,
 	// Times are rounded up to ticks, since finding the QPs that are due reads them all.
 	TICK_MS = 25,
 };
@@ -14,8 +15,13 @@ static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 // cancel_state is the holder's, from before it took the mutex.
 static int cancel_state;
 static LIST_HEAD(, qp) connected;
+static size_t connected_count;
 // next_due is the earliest due of any QP, or 0.
 static int64_t next_due;
+// The connections that are yet to be announced. began is 0 if there are none.
+static struct {
+	int64_t began, latest;
+} burst;
 
 static spinlock waiting_lock;
 static LIST_HEAD(, qp) waiting;
@@ -70,23 +76,23 @@ static struct qp *stop_waiting(struct qp *q)
 void agent_schedule(struct qp *q, int64_t due)
 {
 	due += TICK_MS - 1 - (due + TICK_MS - 1) % TICK_MS;
-	if (!q->due || due < q->due)
-		q->due = due;
-	if (!next_due || due < next_due)
-		next_due = due;
+	q->due = earliest(q->due, due);
+	next_due = earliest(next_due, due);
 }
 
 void agent_add(struct qp *q)
 {
-	int64_t before = next_due;
 	LIST_INSERT_HEAD(&connected, q, connected);
+	connected_count++;
 	if (!system_start()) {
 		recovery_end(q, "the library could not start its thread");
 		return;
 	}
-	agent_schedule(q, now_ms() + ANNOUNCE_MS);
-	if (next_due != before)
+	burst.latest = now_ms();
+	if (!burst.began) {
+		burst.began = burst.latest;
 		system_wake();
+	}
 }
 
 void agent_remove(struct qp *q)
@@ -97,17 +103,32 @@ void agent_remove(struct qp *q)
 		return;
 	LIST_REMOVE(q, connected);
 	q->connected.le_prev = NULL;
+	connected_count--;
 }
 
-int64_t agent_run(void)
+size_t agent_count(void)
+{
+	return connected_count;
+}
+
+// Returns when the burst is over, or 0 if there is none.
+static int64_t burst_end(void)
+{
+	return burst.began ? MIN(burst.latest + PAUSE_MS, burst.began + MAX_BURST_MS) : 0;
+}
+
+static void announce_burst(void)
 {
 	struct qp *q;
-	while ((q = stop_waiting(NULL)))
-		if (q->recovery.pairing != UNANNOUNCED)
+	burst.began = 0;
+	LIST_FOREACH(q, &connected, connected)
+		if (q->recovery.pairing == UNANNOUNCED)
 			recovery_serve(q);
-	int64_t now = now_ms();
-	if (!next_due || next_due > now)
-		return next_due;
+}
+
+static void serve_due(int64_t now)
+{
+	struct qp *q;
 	next_due = 0;
 	LIST_FOREACH(q, &connected, connected) {
 		if (q->due > now) {
@@ -117,7 +138,20 @@ int64_t agent_run(void)
 			recovery_serve(q);
 		}
 	}
-	return next_due;
+}
+
+int64_t agent_run(void)
+{
+	struct qp *q;
+	while ((q = stop_waiting(NULL)))
+		if (q->recovery.pairing != UNANNOUNCED)
+			recovery_serve(q);
+	int64_t now = now_ms();
+	if (burst.began && now >= burst_end())
+		announce_burst();
+	if (next_due && now >= next_due)
+		serve_due(now);
+	return earliest(next_due, burst_end());
 }
 
 void agent_notice(const struct notice *notice)
@@ -164,4 +198,5 @@ void agent_forked(void)
 			unlock(&q->srq->lock);
 	}
 	next_due = 0;
+	burst.began = 0;
 }

@@ -21,6 +21,7 @@
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/queue.h>
 
 #include "wire.h"
@@ -49,6 +50,12 @@ void system_wake(void);
 // Queues an update. One that is lost with the connection is followed by agent_connected.
 void system_send(const struct update *update);
 int64_t hold_ms(void);
+
+// Returns the earlier of two times, of which 0 means never.
+static inline int64_t earliest(int64_t a, int64_t b)
+{
+	return a && b ? MIN(a, b) : MAX(a, b);
+}
 
 // A mutex would cost the data path twice as much.
 typedef atomic_bool spinlock;
@@ -524,9 +531,10 @@ void agent_unlock(void);
 // These two are for the data path, and take no lock that it may hold.
 void agent_attend(struct qp *q);
 void agent_doubt(struct qp *q, const char *reason);
-// The caller of the next three holds the agent's lock.
+// The caller of the next four holds the agent's lock.
 void agent_add(struct qp *q);
 void agent_remove(struct qp *q);
+size_t agent_count(void);
 void agent_schedule(struct qp *q, int64_t due);
 // system.c calls the rest, with the lock. agent_run returns when it is next due, or 0.
 int64_t agent_run(void);

@@ -13,6 +13,8 @@ enum {
 	RETRY_MS = 50,    // after a step that the adapter refused
 	REPEAT_MS = 1000, // doubles with each call to a peer that has never answered
 	MAX_DOUBLINGS = 6,
+	// The QPs of a process share one channel, which their repeats must not fill.
+	REPEAT_MS_PER_QP = 10,
 	// A recovery is reported once the QP has stayed up for REPORT_MS.
 	REPORT_MS = 200,
 	// Soft-RoCE fails a bad key as it does a link that is down. The key fails each time.
@@ -87,6 +89,13 @@ static struct update describe(const struct qp *q)
 	return u;
 }
 
+static int64_t repeat_interval(const struct recovery *r)
+{
+	int64_t own = REPEAT_MS << (r->pairing == CALLING ? r->calls : 0);
+	int64_t shared = MIN((int64_t)agent_count() * REPEAT_MS_PER_QP, hold_ms() / 4);
+	return MAX(own, shared);
+}
+
 static void publish(struct qp *q)
 {
 	struct recovery *r = &q->recovery;
@@ -96,7 +105,7 @@ static void publish(struct qp *q)
 	// An end that has ended speaks only to a peer that has spoken.
 	if (r->daemon_view == STATEMENT_CHANGED && (!r->ended || r->own.peer_token)) {
 		u.flags |= UPDATE_SEND;
-		r->repeat_at = now_ms() + (REPEAT_MS << (r->pairing == CALLING ? r->calls : 0));
+		r->repeat_at = now_ms() + repeat_interval(r);
 	}
 	r->daemon_view = CURRENT;
 	system_send(&u);

@@ -25,6 +25,7 @@ enum {
 // The agent's lock guards all but wake_fd.
 static atomic_int wake_fd = -1;
 static int daemon_fd = -1;
+// reconnect_at is 0 until the library has something to say.
 static int64_t reconnect_at;
 static struct sockaddr_un address = {.sun_family = AF_UNIX, .sun_path = "/run/rdmad/protect.sock"};
 static int64_t hold = DEFAULT_HOLD_MS;
@@ -96,6 +97,8 @@ static void send_queued(void)
 
 void system_send(const struct update *update)
 {
+	if (!reconnect_at)
+		reconnect_at = now_ms();
 	if (daemon_fd < 0)
 		return;
 	if (queued.end == queued.capacity) {
@@ -145,12 +148,12 @@ static void *serve(void *unused)
 	for (;;) {
 		agent_lock();
 		receive();
-		if (daemon_fd < 0 && now_ms() >= reconnect_at)
+		if (daemon_fd < 0 && reconnect_at && now_ms() >= reconnect_at)
 			reconnect();
 		int64_t due = agent_run();
 		send_queued();
-		if (daemon_fd < 0 && (!due || due > reconnect_at))
-			due = reconnect_at;
+		if (daemon_fd < 0)
+			due = earliest(due, reconnect_at);
 		struct pollfd fds[] = {
 			{.fd = acquire(wake_fd), .events = POLLIN},
 			{.fd = daemon_fd, .events = queued.end ? POLLIN | POLLOUT : POLLIN},

@@ -467,9 +467,12 @@ EXPORT int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 		return real.modify_qp(qp, attr, mask);
 	if (state == IBV_QPS_RESET)
 		return reset_qp(q, attr, mask);
+	// Only the application's own moves change this.
+	enum ibv_qp_state old = q->recovery.state;
+	if (old < IBV_QPS_RTR && state != IBV_QPS_ERR)
+		return connect_qp(q, attr, mask);
 
 	agent_lock();
-	enum ibv_qp_state old = q->recovery.state;
 	if (old == IBV_QPS_RTR && state == IBV_QPS_RTS && !(mask & (IBV_QP_ALT_PATH | IBV_QP_PATH_MIG_STATE))) {
 		int error = start_sending(q, attr, mask);
 		agent_unlock();
@@ -480,14 +483,12 @@ EXPORT int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 		agent_unlock();
 		return error;
 	}
-	bool connects = old < IBV_QPS_RTR && state != IBV_QPS_ERR;
-	if (!connects)
-		recovery_end(q, state == IBV_QPS_ERR ? "its owner disconnected it" : "its owner changed it after connecting");
+	recovery_end(q, state == IBV_QPS_ERR ? "its owner disconnected it" : "its owner changed it after connecting");
 	struct ibv_qp_attr changed = *attr;
 	if (q->recovery.renumbered)
 		changed.sq_psn = q->connection.attr.sq_psn;
 	agent_unlock();
-	return connects ? connect_qp(q, attr, mask) : real.modify_qp(qp, &changed, mask);
+	return real.modify_qp(qp, &changed, mask);
 }
 
 EXPORT int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask, struct ibv_qp_init_attr *init)

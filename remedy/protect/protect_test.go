@@ -297,7 +297,6 @@ func TestAPeerIsAbsentOnceItsProcessEndsButNotOverARestart(t *testing.T) {
 		lb := b.connect(ownerPID)
 		lb.send(5007, statusProtected, 0, 0)
 		pass(reconnectGrace)
-		la.send(7, statusRecovering, flagSend, 1)
 		lb.expect("statement 5007 1")
 		_ = lb.conn.Close()
 		synctest.Wait()
@@ -314,12 +313,10 @@ func TestManyQPsWaitForThePathAsOne(t *testing.T) {
 			lb.send(peerOffset+qpn, statusProtected, 0, 0)
 		}
 		a.edit(func() { a.cut = true })
-		for range seconds {
-			for qpn := range uint32(qps) {
-				la.send(qpn, statusRecovering, flagSend, 1)
-			}
-			pass(time.Second)
+		for qpn := range uint32(qps) {
+			la.send(qpn, statusRecovering, flagSend, 1)
 		}
+		pass(seconds * time.Second)
 		a.edit(func() {
 			if a.sent > seconds*int(time.Second/minProbeInterval) {
 				t.Errorf("%d datagrams went to a silent peer in %d s", a.sent, seconds)

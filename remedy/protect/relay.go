@@ -21,7 +21,8 @@ const (
 	minProbeInterval = 40 * time.Millisecond
 	maxProbeInterval = 200 * time.Millisecond
 	probeCostPerPeer = time.Millisecond
-	// statementLifetime is how long a statement is tried after its library last repeated it.
+	// statementLifetime is how long a statement is tried after its library last repeated it,
+	// unless its QP is recovering: the library then says when it gives up.
 	statementLifetime = 5 * time.Second
 	// sendTick is how often the timeouts are checked, while any statement waits.
 	sendTick = 20 * time.Millisecond
@@ -151,7 +152,7 @@ func (box *outbox) due(now time.Time, peers int) func(func(*record) bool) {
 		}
 		for room > 0 && box.waiting.Len() > 0 {
 			r := box.waiting.Front().Value.(*record)
-			if silence > statementLifetime && now.Sub(r.delivery.submitted) > statementLifetime {
+			if silence > statementLifetime && r.expired(now) {
 				r.move(nil)
 				continue
 			}
@@ -164,6 +165,10 @@ func (box *outbox) due(now time.Time, peers int) func(func(*record) bool) {
 			}
 		}
 	}
+}
+
+func (r *record) expired(now time.Time) bool {
+	return r.latest.Status != statusRecovering && now.Sub(r.delivery.submitted) > statementLifetime
 }
 
 func (r *record) transmission() transmission {
@@ -184,6 +189,9 @@ func (s *Server) takeReceipt(t *transmission, receipt peer.Receipt) {
 	}
 	if r.delivery.list == nil || r.latest.Statement != t.statement {
 		return
+	}
+	if receipt == receiptUnsure && r.latest.Status == statusRecovering {
+		return // It is sent again after answerTimeout.
 	}
 	s.withdraw(r)
 	if receipt == receiptAbsent {

@@ -476,6 +476,25 @@ static void test_late_peer_whose_last_word_is_lost(void)
 	CHECK(status_of(0) == STATUS_PROTECTED);
 }
 
+static void test_connections_that_never_pause(void)
+{
+	enum { COUNT = 22 };
+	struct workload *others[COUNT];
+	create_ends(1, TWO_CQS, 0);
+	for (int side = 0; side < 2; side++)
+		workload_connect(ends[side], 14, 1);
+	for (int i = 0; i < COUNT; i++) {
+		CHECK(i != COUNT / 2 || !statements);
+		others[i] = workload_create(contexts[0], 1, 1, 0, 0);
+		others[i]->peer = others[i]->own;
+		workload_connect(others[i], 14, 1);
+		step_for(50);
+	}
+	CHECK(status_of(0) == STATUS_PROTECTED && status_of(1) == STATUS_PROTECTED);
+	for (int i = 0; i < COUNT; i++)
+		workload_destroy(others[i]);
+}
+
 static void test_peer_with_a_small_cq(void)
 {
 	begin(1, TWO_CQS, 0);
@@ -824,6 +843,7 @@ int main(int argc, char **argv)
 	RUN(test_timer_that_is_set_after_connecting);
 	RUN(test_late_peer_whose_last_word_is_lost);
 	RUN(test_sending_begins_amid_a_recovery);
+	RUN(test_connections_that_never_pause);
 	RUN(test_peer_with_a_small_cq);
 	RUN(test_qp_of_a_vendor);
 	RUN(test_full_queue);
