@@ -21,8 +21,9 @@ func testProtectLatency(t *testing.T, c *cluster) {
 	for _, size := range []struct{ qps, outages int }{{1, 11}, {10, 5}, {100, 3}, {1000, 1}} {
 		t.Run(fmt.Sprint("Resume", size.qps), func(t *testing.T) { benchResume(t, c, size.qps, size.outages) })
 	}
-	for _, qps := range []int{100, 2000} {
-		t.Run(fmt.Sprint("Connect", qps), func(t *testing.T) { benchConnect(t, c, qps) })
+	// 128 is the depth of perftest's send queue, and less than NCCL's and UCX's.
+	for _, size := range []struct{ qps, depth int }{{100, 128}, {1000, 128}, {1000, 1}} {
+		t.Run(fmt.Sprintf("Connect%dx%d", size.qps, size.depth), func(t *testing.T) { benchConnect(t, c, size.qps, size.depth) })
 	}
 	t.Run("Bandwidth", func(t *testing.T) { benchPerftest(t, c, "ib_write_bw -s 4096 -t 16 -n 1000", 3, "MB/s") })
 	t.Run("Delay", func(t *testing.T) { benchPerftest(t, c, "ib_write_lat -s 64 -n 200", 4, "µs") })
@@ -37,7 +38,7 @@ func spread(samples []float64, unit string) string {
 // benchResume measures from the path's return until a WRITE has completed on every QP, all of which had failed.
 func benchResume(t *testing.T, c *cluster, qps, outages int) {
 	t.Cleanup(c.Heal)
-	x := c.startRounds(t, "pulse", qps, protected, protected)
+	x := c.startRounds(t, "pulse 1", qps, protected, protected)
 	c.waitProtected(t, qps)
 	random := rand.New(rand.NewPCG(1, 2))
 	var delays []float64
@@ -57,17 +58,17 @@ func benchResume(t *testing.T, c *cluster, qps, outages int) {
 // alternate takes samples with and without protection in turn.
 func alternate(t *testing.T, sample func(t *testing.T, prefix string)) {
 	t.Helper()
-	for range 5 {
+	for range 11 {
 		for _, prefix := range []string{"", protected} {
 			t.Run(prefix, func(t *testing.T) { sample(t, prefix) })
 		}
 	}
 }
 
-func benchConnect(t *testing.T, c *cluster, qps int) {
+func benchConnect(t *testing.T, c *cluster, qps, depth int) {
 	wall, thread := map[string][]float64{}, map[string][]float64{}
 	alternate(t, func(t *testing.T, prefix string) {
-		x := c.startRounds(t, "pulse", qps, prefix, prefix)
+		x := c.startRounds(t, fmt.Sprint("pulse ", depth), qps, prefix, prefix)
 		var byClock, ofThread float64
 		_, err := fmt.Sscan(call[string](t, c.nodes[2], "Read", fmt.Sprint("/run/pulse.", x.port)), &byClock, &ofThread)
 		check(t, err)

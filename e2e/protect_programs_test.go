@@ -35,6 +35,9 @@ func TestPrograms(t *testing.T) {
 			c.startDaemons(t, 1, 2)
 			for _, p := range programs(c) {
 				t.Run(p.name, func(t *testing.T) {
+					if p.kernel != "" && p.kernel != kernel {
+						t.Skip("only on Linux", p.kernel)
+					}
 					if t.Run("Control", func(t *testing.T) { p.testControl(t, c) }) {
 						t.Run("Protected", func(t *testing.T) { p.testProtected(t, c) })
 					}
@@ -61,6 +64,8 @@ func stagePrograms(t *testing.T, image, files string) {
 // A program is a server on node 1 and a client on node 2, which run until they fail.
 type program struct {
 	name string
+	// kernel is the only one that it runs on, or empty.
+	kernel string
 	// command takes the arguments that tell the two ends apart.
 	command, server, client string
 	// qps is the number of QPs at each end, if that is more than one.
@@ -87,6 +92,10 @@ func programs(c *cluster) []program {
 			progress: `^(\[thread 0\])? +[1-9]`, failure: `retry counter exceeded`,
 		}
 	}
+	// Soft-RoCE of Linux 6.12 loses the shared receive of a SEND that is cut amid its packets.
+	longMessages := ucx("am_bw", "-D bcopy -s 8000")
+	longMessages.name += "_long"
+	longMessages.kernel = "6.1"
 	return []program{
 		// NCCL looks libibverbs up by itself, so retries.c does not reach it.
 		{
@@ -95,8 +104,8 @@ func programs(c *cluster) []program {
 				"NCCL_IB_HCA=" + device + " nccl /mnt/nccl/libnccl.so.2 {port}",
 		},
 		{name: "Gloo", command: "gloo " + device + " {port}", client: host, progress: `^round`, failure: `status == IBV_WC_SUCCESS`},
-		// A message of am_bw is one packet, since a longer SEND into a shared receive queue cannot be recovered.
 		ucx("am_bw", "-D bcopy -s 512"),
+		longMessages,
 		ucx("put_bw", "-D zcopy -s 16384"),
 		{
 			name: "rping", command: "rping -v -V -S 2000 -p {port}", server: "-s", client: "-c -a " + railHost,

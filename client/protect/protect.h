@@ -469,6 +469,7 @@ bool may_be_transport(enum ibv_wc_status status);
 extern const char own_fault[];
 
 bool log_create(struct qp *q, const struct ibv_qp_cap *cap);
+void log_free(struct qp *q);
 // Empties the logs, and starts logging.
 void log_start(struct qp *q);
 // Makes posts go only to the log, and hides all errors. It returns false if an error has passed.

@@ -145,6 +145,7 @@ static void receive(void)
 
 static void *serve(void *unused)
 {
+	pthread_setname_np(pthread_self(), "rdmad-protect");
 	for (;;) {
 		agent_lock();
 		receive();
@@ -187,7 +188,6 @@ bool system_start(void)
 		close(fd);
 		return false;
 	}
-	pthread_setname_np(thread, "rdmad-protect");
 	pthread_detach(thread);
 	release(wake_fd, fd);
 	return true;

@@ -303,8 +303,7 @@ static void free_qp(struct qp *q)
 		q->recv.cq->users--;
 	}
 	LIST_REMOVE(q, of_device);
-	free(q->send.ring);
-	free(q->recv.ring);
+	log_free(q);
 	free(q->builder);
 	free(q);
 }

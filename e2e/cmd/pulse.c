@@ -1,8 +1,9 @@
 // pulse is the lightest load on many QPs, for the benchmarks of rdmad protect.
 //
-//   pulse DEVICE TCP_PORT QPS [HOST]
+//   pulse DEPTH DEVICE TCP_PORT QPS [HOST]
 //
-// In each round (see rounds.h), the end that names a host sends one empty WRITE on every QP.
+// Each queue holds DEPTH requests. In each round (see rounds.h), the end that names a host sends
+// one empty WRITE on every QP.
 // /run/pulse.TCP_PORT gets the seconds that making and connecting the QPs took: first by the
 // clock, and then of the thread's own time.
 #include <time.h>
@@ -46,7 +47,7 @@ static void connect_qp(struct ibv_qp *qp, union ibv_gid gid, uint32_t qpn)
 					    IBV_QP_MAX_QP_RD_ATOMIC));
 }
 
-static struct times connect_all(struct ibv_cq *cq, int tcp, struct ibv_qp **qps, int count)
+static struct times connect_all(struct ibv_cq *cq, int tcp, struct ibv_qp **qps, int count, uint32_t depth)
 {
 	struct times spent = {0};
 	struct ibv_pd *pd = ibv_alloc_pd(cq->context);
@@ -58,7 +59,7 @@ static struct times connect_all(struct ibv_cq *cq, int tcp, struct ibv_qp **qps,
 	stamp(&spent, -1);
 	for (int i = 0; i < count; i++) {
 		MUST(qps[i] = ibv_create_qp(pd, &(struct ibv_qp_init_attr){
-			.send_cq = cq, .recv_cq = cq, .qp_type = IBV_QPT_RC, .sq_sig_all = 1, .cap = {1, 1, 1, 1}}));
+			.send_cq = cq, .recv_cq = cq, .qp_type = IBV_QPT_RC, .sq_sig_all = 1, .cap = {depth, depth, 1, 1}}));
 		numbers[i] = qps[i]->qp_num;
 	}
 	stamp(&spent, 1);
@@ -86,12 +87,13 @@ static enum ibv_wc_status run_round(struct ibv_cq *cq, struct ibv_qp **qps, int 
 
 int main(int argc, char **argv)
 {
-	MUST(argc == 4 || argc == 5);
-	int port = atoi(argv[2]), count = atoi(argv[3]), tcp = meet(argv[4], port);
-	struct ibv_cq *cq = ibv_create_cq(open_device(argv[1]), 4 * count, NULL, NULL, 0);
+	MUST(argc == 5 || argc == 6);
+	const char *host = argv[5];
+	int port = atoi(argv[3]), count = atoi(argv[4]), tcp = meet(host, port);
+	struct ibv_cq *cq = ibv_create_cq(open_device(argv[2]), 4 * count, NULL, NULL, 0);
 	struct ibv_qp *qps[count];
 	MUST(cq);
-	struct times spent = connect_all(cq, tcp, qps, count);
+	struct times spent = connect_all(cq, tcp, qps, count, atoi(argv[1]));
 	char path[32];
 	snprintf(path, sizeof path, "/run/pulse.%d", port);
 	FILE *f = fopen(path, "w");
@@ -99,7 +101,7 @@ int main(int argc, char **argv)
 
 	int progress = open_progress(port);
 	tell(progress, 0, "");
-	if (!argv[4])
+	if (!host)
 		pause();
 	for (unsigned finished = 0;; tell(progress, ++finished, "")) {
 		while (finished >= read_limit())
