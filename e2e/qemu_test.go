@@ -62,7 +62,9 @@ func guestLock() string { return filepath.Join(os.TempDir(), "rdmad-guest.lock")
 // machineArgs returns QEMU's arguments for a guest that runs job/boot.sh.
 func machineArgs(image, kernel, job string) []string {
 	return []string{
-		"-machine", "q35,accel=tcg", "-cpu", "max", "-nodefaults", "-display", "none",
+		"-machine", "q35,accel=tcg", "-nodefaults", "-display", "none",
+		// QEMU 7.2 can leave garbage in the flags after cmpxchg16b. If an interrupt then comes, the kernel crashes.
+		"-cpu", "max,cx16=off",
 		"-serial", "file:" + job + "/console",
 		"-kernel", image + "/vmlinuz-" + kernel,
 		"-initrd", image + "/initrd-" + kernel,
