@@ -63,6 +63,9 @@ type Port struct {
 	Width int `json:"width,omitempty"`
 }
 
+// Ethernet reports whether the port's link is Ethernet.
+func (p Port) Ethernet() bool { return p.Transport == RoCE || p.Transport == IWARP }
+
 // A Transport decides which checks mean something on a port.
 type Transport string
 
@@ -101,6 +104,9 @@ func ParsePortState(text string) PortState {
 		return PortUnknown
 	}
 }
+
+// Software reports whether the kernel does the device's work, and no adapter.
+func (d *Device) Software() bool { return d.Driver == "rxe" || d.Driver == "siw" }
 
 // Port returns the port with that number.
 func (d *Device) Port(number int) (Port, bool) {

@@ -4,6 +4,7 @@ package inventory
 
 import (
 	"cmp"
+	"context"
 	"slices"
 	"sync"
 	"time"
@@ -55,6 +56,20 @@ func (inv *Inventory) View() View {
 		inv.changed = make(chan struct{})
 	}
 	return View{Devices: inv.devices, Loaded: inv.loaded, Changed: inv.changed}
+}
+
+// WaitLoaded returns the present devices, once they have been listed. It fails only if ctx ends first.
+func (inv *Inventory) WaitLoaded(ctx context.Context) (View, error) {
+	view := inv.View()
+	if view.Loaded {
+		return view, nil
+	}
+	select {
+	case <-view.Changed:
+		return inv.View(), nil
+	case <-ctx.Done():
+		return view, ctx.Err()
+	}
 }
 
 // Find returns the watched device that s names.

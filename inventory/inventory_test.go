@@ -1,6 +1,7 @@
 package inventory_test
 
 import (
+	"context"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -79,4 +80,21 @@ func TestCurrentFollowsARenameButNoNewRegistration(t *testing.T) {
 			t.Errorf("with index %d, the name is %s, want %s", index, got, want)
 		}
 	}
+}
+
+func TestWaitLoadedWaitsForTheFirstListOnly(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var inv inventory.Inventory
+		brief, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		if _, err := inv.WaitLoaded(brief); err == nil {
+			t.Error("an inventory that was never listed is loaded")
+		}
+		time.AfterFunc(time.Second, func() { inv.Replace([]inventory.Device{{Name: "mlx5_0"}}, nil) })
+		for _, ctx := range []context.Context{t.Context(), brief} {
+			if view, err := inv.WaitLoaded(ctx); err != nil || len(view.Devices) != 1 {
+				t.Errorf("got %+v, %v", view, err)
+			}
+		}
+	})
 }

@@ -77,12 +77,12 @@ var ignoredCNPs = symptom{
 
 // measure samples the counters twice, and reads the modules in between. It can hang in the driver.
 func (h *Host) measure(p *port) {
-	if p.State != inventory.PortActive || p.software() {
+	if p.State != inventory.PortActive || p.device.Software() {
 		return
 	}
 	p.before = h.readCounters(p)
 	sampled := time.Now()
-	if p.ethernet() {
+	if p.Ethernet() {
 		p.modules = h.readModules(p)
 	}
 	if len(p.before) > 0 {
@@ -101,7 +101,7 @@ func (h *Host) readCounters(p *port) map[string]uint64 {
 			}
 		}
 	}
-	if !p.ethernet() {
+	if !p.Ethernet() {
 		return counters
 	}
 	for _, wire := range p.wires {

@@ -77,14 +77,9 @@ func (c *Cache) Run(ctx context.Context) error {
 			return nil
 		case <-c.stale:
 		}
-		view := c.inv.View()
-		for !view.Loaded {
-			select {
-			case <-ctx.Done():
-				return nil
-			case <-view.Changed:
-			}
-			view = c.inv.View()
+		view, err := c.inv.WaitLoaded(ctx)
+		if err != nil {
+			return nil
 		}
 		settings := c.read(ctx, view.Devices)
 		c.mu.Lock()

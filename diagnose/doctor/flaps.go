@@ -27,7 +27,7 @@ func checkFlaps(n *node) []Finding {
 			continue
 		}
 		for _, wire := range p.wires {
-			if losses[wire] >= minFlaps && !p.software() {
+			if losses[wire] >= minFlaps && !p.device.Software() {
 				const format = "%s lost its link %d times in the last %.0f minutes"
 				faults = append(faults, p.finding(Warn, flaps.advice, format, wire, losses[wire], flapWindow.Minutes()))
 			}

@@ -23,7 +23,7 @@ type ecn struct {
 
 // readFlowControl reads a bond's first member, and notes those that differ from it.
 func (h *Host) readFlowControl(p *port) {
-	if p.software() || len(p.wires) == 0 {
+	if p.device.Software() || len(p.wires) == 0 {
 		return
 	}
 	if s, err := h.DCB(p.wires[0]); err == nil {

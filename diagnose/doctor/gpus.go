@@ -37,7 +37,7 @@ func (h *Host) readGPUs() []gpu {
 
 // adapters returns the active ports that hardware serves.
 func (n *node) adapters() []*port {
-	return filter(n.active, func(p *port) bool { return !p.software() && p.device.PCI != "" })
+	return filter(n.active, func(p *port) bool { return !p.device.Software() && p.device.PCI != "" })
 }
 
 // whyNoPeerToPeer says why ACS and the IOMMU are of no concern, or is empty.

@@ -37,7 +37,7 @@ func checkMTU(n *node) []Finding {
 	for _, p := range n.roce() {
 		advice := fmt.Sprintf("Raise the MTU of %s and of the switches to %d or more.",
 			p.Netdev, inventory.MaxRoCEMTU+inventory.RoCEHeaders)
-		forGPUs := len(n.gpus) > 0 && slices.Contains(rails, p) && !p.software()
+		forGPUs := len(n.gpus) > 0 && slices.Contains(rails, p) && !p.device.Software()
 		switch payload := inventory.RoCEMTU(p.mtu); {
 		case p.mtu == 0:
 		case payload == 0:

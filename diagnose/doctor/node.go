@@ -197,13 +197,6 @@ func (p *port) isRoCE() bool {
 	return p.Transport == inventory.RoCE && p.Netdev != "" && !p.device.Switchdev
 }
 
-func (p *port) ethernet() bool {
-	return p.Transport == inventory.RoCE || p.Transport == inventory.IWARP
-}
-
-// software reports whether the kernel does the port's work, and no adapter.
-func (p *port) software() bool { return p.device.Driver == "rxe" || p.device.Driver == "siw" }
-
 // expectations returns those that are about p.
 func (n *node) expectations(p *port) []links.Expectation {
 	return filter(n.cfg.Expect, func(x links.Expectation) bool { return x.Covers(p.device, p.Number) })

@@ -36,7 +36,7 @@ var rate = setting{
 	of:        func(p *port) string { return decimal(p.Rate) },
 	expected:  func(x *links.Expectation) string { return decimal(x.Rate) },
 	meets:     atLeast,
-	arbitrary: func(p *port) bool { return p.software() && p.device.PCI == "" },
+	arbitrary: func(p *port) bool { return p.device.Software() && p.device.PCI == "" },
 	advice:    "Reseat or replace the cable, and compare the speed that is set on the switch's port.",
 }
 

@@ -140,7 +140,7 @@ func succeeds(d, old *inventory.Device) bool {
 }
 
 // onBus reports whether d is a PCI function's own device.
-func onBus(d *inventory.Device) bool { return d.PCI != "" && d.Driver != "rxe" && d.Driver != "siw" }
+func onBus(d *inventory.Device) bool { return d.PCI != "" && !d.Software() }
 
 // drop deletes the baselines of the devices that match.
 func (h *history) drop(match func(*inventory.Device) bool) {

@@ -299,7 +299,7 @@ func (w *watcher) limits() []string {
 	var limits []string
 	for _, l := range w.links {
 		// A software device can sit on any interface, and most have nothing to read.
-		software := w.device.Driver == "rxe" || w.device.Driver == "siw"
+		software := w.device.Software()
 		if !software || !hasNothingToRead(l.statsErr) {
 			limits = append(limits, l.limits()...)
 		}
