@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"rdmad/event"
+	"rdmad/internal/prose"
 )
 
 // thisNode is the target of the actions on the node as a whole.
@@ -97,7 +98,7 @@ func (p *Policy) affordableAt(f *fault, name event.ActionName) time.Time {
 		}
 	}
 	if cool.After(p.now) && !p.queueBehind(f, onTarget) {
-		p.withhold(f, name, waitCooldown, "it last ran less than "+Span(limits.Cooldown)+" ago")
+		p.withhold(f, name, waitCooldown, "it last ran less than "+prose.Span(limits.Cooldown)+" ago")
 	}
 	return cool
 }
@@ -121,7 +122,7 @@ func (p *Policy) exhaust(f *fault, name event.ActionName, target string, limit i
 		return
 	}
 	why := fmt.Sprintf("the budget of %d disruptive actions within %s is spent for %s",
-		limit, Span(p.cfg.Limits.Window), target)
+		limit, prose.Span(p.cfg.Limits.Window), target)
 	p.withhold(f, name, waitBudget, why)
 	page := event.Event{
 		Kind: event.ActionExhausted, Source: Source, Code: target, Owner: f.lead.Owner, Incident: f.incident.id,

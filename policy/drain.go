@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"rdmad/event"
+	"rdmad/internal/prose"
 	"rdmad/internal/times"
 )
 
@@ -153,7 +154,8 @@ func (p *Policy) sayIfBudgetKeeps(name event.ActionName) {
 	d.saidBudget = true
 	p.announce(event.Event{
 		Kind: event.ActionWithheld, Code: event.ActionCode(name, "undo-"+string(waitBudget)),
-		Message: fmt.Sprintf("undoing %s waits: it was undone %d times within %s", name, limits.Budget, Span(limits.Window)),
+		Message: fmt.Sprintf("undoing %s waits: it was undone %d times within %s",
+			name, limits.Budget, prose.Span(limits.Window)),
 	})
 }
 
@@ -170,7 +172,7 @@ func (p *Policy) undoDrains() {
 			s.charge = p.addCharge(charge{Action: name, Target: thisNode})
 			p.announce(event.Event{
 				Kind: event.ActionStarted, Code: event.ActionCode(name, "undo"),
-				Message: fmt.Sprintf("undoing %s: the node has been healthy for %s", name, Span(p.cfg.Limits.UndoAfter)),
+				Message: fmt.Sprintf("undoing %s: the node has been healthy for %s", name, prose.Span(p.cfg.Limits.UndoAfter)),
 			})
 		}
 		p.drains.running++

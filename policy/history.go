@@ -9,8 +9,8 @@ import (
 const (
 	// historyLength is how long the policy remembers a fault that is over.
 	historyLength = 24 * time.Hour
-	// episodeGap is the least silence between two log lines that are two episodes.
-	episodeGap = time.Minute
+	// EpisodeGap is the least silence between two log lines that are two episodes.
+	EpisodeGap = time.Minute
 	// maxProcessHistories bounds the histories of processes, which any user can add to.
 	maxProcessHistories = 1024
 )
@@ -159,7 +159,7 @@ func (p *Policy) countReturn(f *fault, at time.Time) {
 // countOccurrence counts an occurrence of an active fault as an episode, if it follows
 // a silence.
 func (p *Policy) countOccurrence(f *fault, at time.Time) {
-	if !f.holds() && at.Sub(f.worsened) >= episodeGap {
+	if !f.holds() && at.Sub(f.worsened) >= EpisodeGap {
 		p.countEpisode(f, at)
 		p.touchIncident(f.incident, minor)
 	}

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"rdmad/event"
+	"rdmad/internal/prose"
 	"rdmad/internal/times"
 )
 
@@ -82,7 +83,7 @@ func (p *Policy) takeStep(f *fault) time.Time {
 	name := steps[l.next]
 	if !name.Info().Cooperative {
 		if due := f.fired.Add(f.treatment.Delay); due.After(p.now) {
-			p.withhold(f, name, waitDelay, "the fault must last for "+Span(f.treatment.Delay))
+			p.withhold(f, name, waitDelay, "the fault must last for "+prose.Span(f.treatment.Delay))
 			return due
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"rdmad/event"
+	"rdmad/internal/prose"
 )
 
 // A preview is what observe mode has said of a ladder's steps.
@@ -60,7 +61,7 @@ func (f *fault) describeSteps(steps []event.ActionName) (preview, string) {
 	if len(runs) > 0 {
 		text := "would run " + strings.Join(runs, ", then ")
 		if f.treatment.Delay > 0 {
-			text += ", if the fault lasts for " + Span(f.treatment.Delay)
+			text += ", if the fault lasts for " + prose.Span(f.treatment.Delay)
 		}
 		clauses = append([]string{text}, clauses...)
 	}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"rdmad/event"
+	"rdmad/internal/prose"
 )
 
 // maxListed bounds an incident's lists of consequences and of processes.
@@ -107,7 +108,7 @@ func (f *fault) message() string {
 	if f.episodes.Count < 2 || f.raisedBy != "" {
 		return message
 	}
-	return fmt.Sprintf("%s (%d times within %s)", message, f.episodes.Count, Span(roundUp(f.episodes.Within)))
+	return fmt.Sprintf("%s (%d times within %s)", message, f.episodes.Count, prose.Span(roundUp(f.episodes.Within)))
 }
 
 // roundUp rounds d up to whole seconds or, from ten minutes on, to whole minutes.
@@ -151,16 +152,4 @@ func (inc *incident) consequences(qps, owners int) []string {
 		return append(clauses, "1 queue pair (QP) failed")
 	}
 	return clauses
-}
-
-// Span writes a duration as a person would: 10m, not 10m0s.
-func Span(d time.Duration) string {
-	text := d.String()
-	if strings.HasSuffix(text, "m0s") {
-		text = strings.TrimSuffix(text, "0s")
-	}
-	if strings.HasSuffix(text, "h0m") {
-		text = strings.TrimSuffix(text, "0m")
-	}
-	return text
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"rdmad/event"
+	"rdmad/internal/prose"
 )
 
 const (
@@ -105,9 +106,10 @@ func (p *Policy) raise(e *event.Event) {
 		if r.Distinct != "" {
 			raised.Owner = event.Owner{}
 			raised.Code = ""
-			raised.Message = fmt.Sprintf("%s, in %d different %ss within %s", e.Kind.Info().Title, sum, r.Distinct, Span(r.Window))
+			raised.Message = fmt.Sprintf("%s, in %d different %ss within %s",
+				e.Kind.Info().Title, sum, r.Distinct, prose.Span(r.Window))
 		} else if r.Window > 0 {
-			raised.Message = fmt.Sprintf("%s within %s", e.Kind.Info().DescribeSum(e.Code, sum), Span(r.Window))
+			raised.Message = fmt.Sprintf("%s within %s", e.Kind.Info().DescribeSum(e.Code, sum), prose.Span(r.Window))
 		}
 		raised.Fill(p.now)
 		p.assert(&raised, r.Name)

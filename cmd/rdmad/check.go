@@ -12,6 +12,7 @@ import (
 	"rdmad/daemon"
 	"rdmad/daemon/control"
 	"rdmad/event"
+	"rdmad/internal/prose"
 	"rdmad/monitor"
 	"rdmad/policy"
 )
@@ -82,16 +83,14 @@ func summarise(s *monitor.Status) checkResult {
 	switch {
 	case len(faults) > 0:
 		worst := slices.MaxFunc(faults, func(a, b checkResult) int { return cmp.Compare(a.state, b.state) })
-		if len(faults) > 1 {
-			worst.message += fmt.Sprintf(" (and %d more)", len(faults)-1)
-		}
+		worst.message = prose.FirstOf(worst.message, len(faults))
 		return worst
 	case slices.ContainsFunc(s.Suppressions, func(h policy.Suppression) bool { return h.Type == policy.Maintenance }):
 		return checkResult{checkUnknown, "the node is in maintenance"}
 	case len(blind) > 0:
 		return blind[0]
 	}
-	return checkResult{checkOK, count(len(s.Devices), "device") + ", no fault"}
+	return checkResult{checkOK, prose.Count(len(s.Devices), "device") + ", no fault"}
 }
 
 // judgeIncident returns what one incident makes of the node. A blind source is no

@@ -9,6 +9,7 @@ import (
 
 	"rdmad/daemon/config"
 	"rdmad/event"
+	"rdmad/internal/prose"
 	"rdmad/policy"
 )
 
@@ -34,8 +35,8 @@ func (a *app) configCommand() *cobra.Command {
 			}
 			rules := cfg.Policy()
 			return a.done(fmt.Sprintf("The configuration is valid: %s, %s and %s. Actions: %s.",
-				count(len(cfg.Rules), "rule"), count(len(cfg.Patterns), "pattern"), count(len(cfg.Notifiers), "notifier"),
-				describeEnforcement(rules.Enforcing())), nil)
+				prose.Count(len(cfg.Rules), "rule"), prose.Count(len(cfg.Patterns), "pattern"),
+				prose.Count(len(cfg.Notifiers), "notifier"), describeEnforcement(rules.Enforcing())), nil)
 		},
 	}, &cobra.Command{
 		Use:   "rules",

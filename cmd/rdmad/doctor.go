@@ -11,6 +11,7 @@ import (
 	"rdmad/daemon/config"
 	"rdmad/diagnose/doctor"
 	"rdmad/event"
+	"rdmad/internal/prose"
 )
 
 func (a *app) doctorCommand() *cobra.Command {
@@ -59,10 +60,8 @@ func summariseReport(report doctor.Report) checkResult {
 			worst = checkResult{state, f.Check + ": " + describeFinding(f)}
 		}
 	}
-	if faults := totals[doctor.Warn] + totals[doctor.Fail]; faults > 1 {
-		worst.message += fmt.Sprintf(" (and %d more)", faults-1)
-	}
-	worst.message = cmp.Or(worst.message, fmt.Sprintf("%s passed, no fault", count(totals[doctor.Pass], "check")))
+	worst.message = prose.FirstOf(worst.message, totals[doctor.Warn]+totals[doctor.Fail])
+	worst.message = cmp.Or(worst.message, fmt.Sprintf("%s passed, no fault", prose.Count(totals[doctor.Pass], "check")))
 	return worst
 }
 

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"rdmad/event"
+	"rdmad/internal/prose"
 )
 
 // printJobEvents answers "why did my job die?" with the job's own events, the faults
@@ -79,7 +80,7 @@ func (a *app) printJobOutcome(j *job, story []event.Event) {
 	case faults > 0:
 	case refusals > 0:
 		a.printf("The kernel refused %s of job %s. If the job ended then, that is the likely cause.\n",
-			count(refusals, "call"), event.Printable(j.id))
+			prose.Count(refusals, "call"), event.Printable(j.id))
 	default:
 		a.printNoFault(j)
 	}

@@ -54,14 +54,6 @@ func number[T int | uint32](n T) string {
 	return strconv.FormatInt(int64(n), 10)
 }
 
-// count returns a number with its noun, as in "1 device" and "2 devices".
-func count(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return strconv.Itoa(n) + " " + noun
-}
-
 func localTime(t time.Time) string { return t.Local().Format(timeLayout) }
 
 // paragraph prints text under a label, wrapped and indented.

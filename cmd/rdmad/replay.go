@@ -12,6 +12,7 @@ import (
 	"rdmad/daemon/config"
 	"rdmad/diagnose/replay"
 	"rdmad/event"
+	"rdmad/internal/prose"
 	"rdmad/policy"
 )
 
@@ -56,7 +57,8 @@ func (a *app) replay(cfg *config.Config, recording io.Reader) error {
 	open := player.End()
 	if !a.json {
 		a.printf("\n%s made %s, %d still open, and %s.\n",
-			count(events, "event"), count(printer.incidents, "incident"), len(open), count(printer.actions, "action"))
+			prose.Count(events, "event"), prose.Count(printer.incidents, "incident"), len(open),
+			prose.Count(printer.actions, "action"))
 	}
 	return printer.err
 }

@@ -11,6 +11,7 @@ import (
 	"rdmad/diagnose/savedlog"
 	"rdmad/event"
 	"rdmad/internal/klog"
+	"rdmad/internal/prose"
 )
 
 // listedPerProblem is how many lines of applications scan lists for one problem. Every
@@ -88,7 +89,7 @@ func (a *app) scan(names []string, all bool) error {
 		s.printDiagnosis()
 	}
 	if len(failures) > 1 {
-		return fmt.Errorf("%w, and %s could not be read", failures[0], count(len(failures)-1, "more file"))
+		return fmt.Errorf("%w, and %s could not be read", failures[0], prose.Count(len(failures)-1, "more file"))
 	}
 	return errors.Join(failures...)
 }
@@ -141,11 +142,11 @@ func (s *logScan) addGaps(label string, summary *savedlog.Summary) {
 	if summary.Unread > 0 {
 		s.gaps = append(s.gaps, fmt.Sprintf("%s has a driver's fault in %s, behind a prefix that is not known "+
 			"to be the kernel's. The first is line %d. Cut the prefix off, and scan again.",
-			name, count(summary.Unread, "line"), summary.FirstUnread))
+			name, prose.Count(summary.Unread, "line"), summary.FirstUnread))
 	}
 	if summary.TooLong > 0 {
 		s.gaps = append(s.gaps, fmt.Sprintf("skipped %s longer than the limit of %d bytes in %s.",
-			count(summary.TooLong, "line"), savedlog.MaxLine, name))
+			prose.Count(summary.TooLong, "line"), savedlog.MaxLine, name))
 	}
 	switch {
 	case summary.Lines == 0:

@@ -10,7 +10,7 @@ import (
 	"rdmad/diagnose/applog"
 	"rdmad/diagnose/replay"
 	"rdmad/event"
-	"rdmad/policy"
+	"rdmad/internal/prose"
 )
 
 // maxNamed is how many hosts or files a sentence names.
@@ -19,10 +19,10 @@ const maxNamed = 4
 func (s *logScan) printDiagnosis() {
 	kernel, omitted := s.kernel.End()
 	faults, minor := s.job.Findings()
-	lines := count(s.lines, "line")
+	lines := prose.Count(s.lines, "line")
 	switch n := len(kernel) + len(faults); {
 	case n > 0:
-		s.printf("\nDiagnosis: %s in %s.\n", count(n, "fault"), lines)
+		s.printf("\nDiagnosis: %s in %s.\n", prose.Count(n, "fault"), lines)
 	case len(s.gaps) > 0:
 		s.printf("Diagnosis: unknown. rdmad found nothing in %s, but did not understand all of its input.\n", lines)
 	default:
@@ -47,13 +47,13 @@ func (s *logScan) printDiagnosis() {
 		s.paragraph("Not read:", gap)
 	}
 	if len(s.gaps) > maxNamed {
-		s.paragraph("Not read:", count(len(s.gaps)-maxNamed, "more such case")+"; --json lists them.")
+		s.paragraph("Not read:", prose.Count(len(s.gaps)-maxNamed, "more such case")+"; --json lists them.")
 	}
 	if s.minor > 0 {
-		s.printf("Left out: %s; --all lists them.\n", count(s.minor, "minor finding"))
+		s.printf("Left out: %s; --all lists them.\n", prose.Count(s.minor, "minor finding"))
 	}
 	if omitted > 0 {
-		s.printf("Left out: %s. Scan a part of the log at a time to see them.\n", count(omitted, "more incident"))
+		s.printf("Left out: %s. Scan a part of the log at a time to see them.\n", prose.Count(omitted, "more incident"))
 	}
 }
 
@@ -87,7 +87,7 @@ func (a *app) printFinding(f *replay.Finding) {
 		}
 		later := ""
 		if gap := entry.Time.Sub(f.Story[0].Time).Round(time.Second); gap > 0 && isDated(&f.Story[0]) {
-			later = ", " + policy.Span(gap) + " later"
+			later = ", " + prose.Span(gap) + " later"
 		}
 		a.paragraph("Then:", fmt.Sprintf("%s (line %d%s)", entry.Message, entry.Line, later))
 	}
@@ -147,7 +147,7 @@ func (a *app) printJobFinding(f *applog.Finding) {
 		where = "the output of " + someOf(reporters)
 	}
 	if f.Lines > 1 {
-		where += ", " + count(f.Lines, "line")
+		where += ", " + prose.Count(f.Lines, "line")
 	}
 	a.printf("\n%s %s in %s\n", strings.ToUpper(f.Severity.String()), f.Kind, event.Printable(where))
 	a.paragraph("First:", fmt.Sprintf("%s (%s)", f.First.Headline(), whereReported(&f.First)))

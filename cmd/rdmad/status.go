@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"rdmad/event"
+	"rdmad/internal/prose"
 	"rdmad/inventory"
 	"rdmad/monitor"
 	"rdmad/policy"
@@ -35,7 +36,7 @@ func (a *app) statusCommand() *cobra.Command {
 }
 
 func (a *app) printStatus(s *monitor.Status) {
-	a.printf("Health: %s, with %s\n", s.Health, count(len(s.Incidents), "open incident"))
+	a.printf("Health: %s, with %s\n", s.Health, prose.Count(len(s.Incidents), "open incident"))
 	a.printf("Actions: %s\n", describeEnforcement(s.Enforcing))
 	for _, d := range s.Drains {
 		a.printf("Out of service: %s\n", describeDrain(d))

@@ -1,6 +1,9 @@
 package doctor
 
-import "rdmad/internal/kernel/optics"
+import (
+	"rdmad/internal/kernel/optics"
+	"rdmad/internal/prose"
+)
 
 // A module is the optical module of one of a port's interfaces.
 type module struct {
@@ -33,7 +36,7 @@ func checkOptics(n *node) []Finding {
 	if modules == 0 {
 		return skip("no optical module can be read; that takes root, and Ethernet")
 	}
-	return either(faults, pass("the light of %d modules is within their own limits", modules))
+	return either(faults, pass("the light of %s is within the limits", prose.Count(modules, "module")))
 }
 
 func (p *port) checkLight(light optics.Light, subject, advice string) []Finding {

@@ -18,8 +18,6 @@ const (
 	maxWordings = 5
 	// maxStory bounds a finding's story.
 	maxStory = 40
-	// episodeGap is the least silence between two occurrences of a fault, as in the policy.
-	episodeGap = time.Minute
 )
 
 // A Finding is one fault of one card during one boot.
@@ -121,7 +119,7 @@ func (d *Diagnosis) count(key findingKey, e *event.Event) {
 		t = &tally{}
 		d.tallies[key] = t
 	}
-	if t.episodes == 0 || (!t.last.IsZero() && e.Time.Sub(t.last) >= episodeGap) {
+	if t.episodes == 0 || (!t.last.IsZero() && e.Time.Sub(t.last) >= policy.EpisodeGap) {
 		t.episodes++
 	}
 	if e.Time.After(t.last) {

@@ -14,6 +14,7 @@ import (
 	sd "github.com/coreos/go-systemd/v22/journal"
 
 	"rdmad/event"
+	"rdmad/internal/prose"
 	"rdmad/notify/internal/describe"
 	"rdmad/notify/internal/queue"
 )
@@ -105,10 +106,10 @@ func (j *Journal) write(ctx context.Context, e entry) error {
 		fields["MESSAGE_ID"] = e.kind.MessageID()
 	}
 	for name, value := range e.fields {
-		fields[fieldName(name)] = describe.Clip(value, maxValue)
+		fields[fieldName(name)] = prose.Clip(value, maxValue)
 	}
 	_, err := backoff.Retry(ctx, func() (struct{}, error) {
-		err := j.send(describe.Clip(e.message, maxValue), e.priority, fields)
+		err := j.send(prose.Clip(e.message, maxValue), e.priority, fields)
 		if err != nil && !errors.Is(err, syscall.ENOENT) && !errors.Is(err, syscall.ECONNREFUSED) {
 			err = backoff.Permanent(err)
 		}

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"rdmad/event"
+	"rdmad/internal/prose"
 )
 
 // maxStatus bounds the list of incidents, in bytes. systemd ignores a message of
@@ -36,7 +37,7 @@ func (s Summary) String() string {
 	case s.Devices == 0:
 		line = fmt.Sprintf("%s: no RDMA devices", s.Health)
 	default:
-		line = fmt.Sprintf("%s: watching %s", s.Health, plural(s.Devices, "RDMA device"))
+		line = fmt.Sprintf("%s: watching %s", s.Health, prose.Count(s.Devices, "RDMA device"))
 	}
 	if s.Paused {
 		line += "; actions are paused"
@@ -73,12 +74,5 @@ func (s Summary) String() string {
 		items = append(items, item)
 		left -= counts[name]
 	}
-	return fmt.Sprintf("%s; %s: %s", line, plural(total, "open incident"), strings.Join(items, ", "))
-}
-
-func plural(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprint(n, " ", noun)
+	return fmt.Sprintf("%s; %s: %s", line, prose.Count(total, "open incident"), strings.Join(items, ", "))
 }

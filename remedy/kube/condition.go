@@ -2,11 +2,11 @@ package kube
 
 import (
 	"context"
-	"fmt"
 	"net/http"
 	"time"
 
 	"rdmad/event"
+	"rdmad/internal/prose"
 )
 
 // ConditionType is the node condition that rdmad keeps. As with
@@ -38,12 +38,9 @@ func conditionOf(health event.Health, open []event.Incident) condition {
 	if worst == nil {
 		return c
 	}
-	c.Reason, c.Message = "Degraded", clip(worst.Headline())
+	c.Reason, c.Message = "Degraded", prose.FirstOf(clip(worst.Headline()), count)
 	if health == event.Unhealthy {
 		c.Status, c.Reason = "True", reasonOf(worst.Kind)
-	}
-	if count > 1 {
-		c.Message += fmt.Sprintf(" (and %d more)", count-1)
 	}
 	return c
 }

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"rdmad/event"
+	"rdmad/internal/prose"
 )
 
 // maxNote is the server's limit for an event's note, in bytes.
@@ -63,4 +64,4 @@ func reasonOf(kind event.Kind) string {
 	return fmt.Sprintf("RDMA%.100s", b.String())
 }
 
-func clip(text string) string { return strings.ToValidUTF8(text[:min(len(text), maxNote)], "") }
+func clip(text string) string { return prose.Clip(text, maxNote) }

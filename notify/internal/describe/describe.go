@@ -124,12 +124,3 @@ func about(s *event.Subject, qp *event.QP, o *event.Owner) Fields {
 	f.Set("kernel_owner", o.Kernel)
 	return f
 }
-
-// Clip cuts s to at most limit bytes, between characters, and marks the cut.
-func Clip(s string, limit int) string {
-	const mark = "…"
-	if len(s) <= limit {
-		return s
-	}
-	return strings.ToValidUTF8(s[:limit-len(mark)], "") + mark
-}

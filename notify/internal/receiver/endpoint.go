@@ -19,7 +19,7 @@ import (
 	"time"
 
 	"rdmad/event"
-	"rdmad/notify/internal/describe"
+	"rdmad/internal/prose"
 )
 
 const (
@@ -160,5 +160,5 @@ func (e *Endpoint) quote(text string) string {
 			text = strings.ReplaceAll(text, secret, "<secret>")
 		}
 	}
-	return describe.Clip(event.Printable(text), maxQuote)
+	return prose.Clip(event.Printable(text), maxQuote)
 }

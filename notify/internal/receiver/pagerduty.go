@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"rdmad/event"
+	"rdmad/internal/prose"
 	"rdmad/notify/internal/describe"
 )
 
@@ -105,7 +106,7 @@ func (p *PagerDuty) trigger(m *Message) pagerDutyEvent {
 	}
 	e := p.event(m, "trigger", m.EarlierAlerts)
 	e.Payload = &pagerDutyPayload{
-		Summary: describe.Clip(m.summary()+m.escalation(), maxPagerDutySummary), Source: details["node"],
+		Summary: prose.Clip(m.summary()+m.escalation(), maxPagerDutySummary), Source: details["node"],
 		Severity: m.Severity, Timestamp: m.Started.UTC(),
 		Component: event.Printable(m.Where()), Group: m.Scope, Class: m.Kind, Details: details,
 	}
@@ -121,6 +122,6 @@ func (p *PagerDuty) event(m *Message, action string, alert int) pagerDutyEvent {
 	if alert > 0 {
 		id = fmt.Sprintf("%s.%d", id, alert+1)
 	}
-	key := describe.Clip(id+"@"+event.Printable(m.Node), maxPagerDutyKey)
+	key := prose.Clip(id+"@"+event.Printable(m.Node), maxPagerDutyKey)
 	return pagerDutyEvent{RoutingKey: p.RoutingKey, Action: action, DedupKey: key, Client: "rdmad"}
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"rdmad/event"
+	"rdmad/internal/prose"
 	"rdmad/notify/internal/describe"
 )
 
@@ -53,7 +54,7 @@ func (m *Message) Shorten() {
 	m.Processes, m.Candidates = nil, nil
 	m.Evidence = nil
 	for _, text := range []*string{&m.Message, &m.Advice, &m.Remedy, &m.Resolution} {
-		*text = describe.Clip(*text, maxText)
+		*text = prose.Clip(*text, maxText)
 	}
 }
 
@@ -97,7 +98,7 @@ func (m *Message) fields(limit int) describe.Fields {
 	fields.Set("summary", m.summary())
 	fields.Set("started", m.Started.UTC().Format(time.RFC3339))
 	for name, value := range fields {
-		fields[name] = describe.Clip(value, limit)
+		fields[name] = prose.Clip(value, limit)
 	}
 	return fields
 }

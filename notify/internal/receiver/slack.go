@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"rdmad/event"
+	"rdmad/internal/prose"
 	"rdmad/notify/internal/describe"
 )
 
@@ -25,7 +26,7 @@ func (s *Slack) Send(ctx context.Context, m *Message) (Answer, error) {
 	}
 	title := fmt.Sprintf("[%s] %s: %s%s", m.status(), m.Node, describe.Change(&m.Incident), m.escalation())
 	lines := []string{
-		describe.Clip(title, maxSlackText/8),
+		prose.Clip(title, maxSlackText/8),
 		strings.Join(about, ", "),
 	}
 	if m.State == event.Firing && !m.Acked {
@@ -45,5 +46,5 @@ func (s *Slack) Send(ctx context.Context, m *Message) (Answer, error) {
 		Parse       string `json:"parse"`
 		UnfurlLinks bool   `json:"unfurl_links"`
 		UnfurlMedia bool   `json:"unfurl_media"`
-	}{Text: describe.Clip(strings.TrimSpace(strings.Join(lines, "\n")), maxSlackText), Parse: "none"})
+	}{Text: prose.Clip(strings.TrimSpace(strings.Join(lines, "\n")), maxSlackText), Parse: "none"})
 }
