@@ -55,6 +55,17 @@ func explains(cause, effect *trace) bool {
 	return followsInTime(cause, effect, effectTime)
 }
 
+// haveSameSuspect reports whether two faults blame the same node, port or path.
+func haveSameSuspect(a, b *event.Event) bool { return a.Suspect != "" && a.Suspect == b.Suspect }
+
+// explainsRetries reports whether effect is a rate of retransmissions on the port of a stall
+// or a lossy path. Those rates are the counters' only faults that have the scope application.
+func explainsRetries(cause, effect *trace) bool {
+	c, e := cause.event, effect.event
+	return c.Kind.Has(event.AboutPeer) && e.Kind == event.CounterHigh && effect.scope == event.ScopeApplication &&
+		sameDevice(c, e) && c.Port == e.Port && cause.ended.IsZero()
+}
+
 // isNoticedTooLate reports whether effect began too long before cause to come from it.
 func isNoticedTooLate(cause, effect *trace) bool {
 	return cause.began.Sub(effect.began) > noticeDelay

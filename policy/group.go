@@ -115,6 +115,18 @@ func (p *Policy) splitBySilence(inc *incident, open []*fault) bool {
 	return len(others) > 0
 }
 
+// succeedCause lets a failure lead the incident that its stall has opened.
+func (p *Policy) succeedCause(inc *incident, open []*fault) {
+	if inc.cause.state == active || !inc.cause.lead.Kind.Has(event.Precedes) {
+		return
+	}
+	i := slices.IndexFunc(open, func(f *fault) bool { return inc.cause.lead.Kind.Causes(f.lead.Kind) })
+	if i >= 0 {
+		inc.cause = open[i]
+		inc.pending = max(inc.pending, major)
+	}
+}
+
 // handOverDue returns when an incident whose cause is gone stops being told as that
 // cause, or the zero time for never.
 func (inc *incident) handOverDue(open []*fault) time.Time {

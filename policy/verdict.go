@@ -88,17 +88,6 @@ func (p *Policy) joinSuspect(f *fault) {
 	}
 }
 
-// haveSameSuspect reports whether two faults blame the same node, port or path.
-func haveSameSuspect(a, b *event.Event) bool { return a.Suspect != "" && a.Suspect == b.Suspect }
-
-// explainsRetries reports whether effect is a rate of retransmissions on the port of a stall
-// or a lossy path. Those rates are the counters' only faults that have the scope application.
-func explainsRetries(cause, effect *trace) bool {
-	c, e := cause.event, effect.event
-	return c.Kind.Has(event.AboutPeer) && e.Kind == event.CounterHigh && effect.scope == event.ScopeApplication &&
-		sameDevice(c, e) && c.Port == e.Port && cause.ended.IsZero()
-}
-
 // isReleased reports whether inc has been published for remote receivers too.
 func (inc *incident) isReleased() bool { return inc.isPublished() && !inc.status.awaitsVerdict }
 
@@ -122,16 +111,4 @@ func (f *fault) verdictDueFor(name event.ActionName) (due time.Time) {
 		due = times.Latest(due, c.verdictDue)
 	}
 	return due
-}
-
-// succeedCause lets a failure lead the incident that its stall has opened.
-func (p *Policy) succeedCause(inc *incident, open []*fault) {
-	if inc.cause.state == active || !inc.cause.lead.Kind.Has(event.Precedes) {
-		return
-	}
-	i := slices.IndexFunc(open, func(f *fault) bool { return inc.cause.lead.Kind.Causes(f.lead.Kind) })
-	if i >= 0 {
-		inc.cause = open[i]
-		inc.pending = max(inc.pending, major)
-	}
 }

@@ -1,6 +1,7 @@
 package remedy
 
 import (
+	"context"
 	"errors"
 	"os"
 	"path"
@@ -62,6 +63,16 @@ func (r *Runner) pin(fault *event.Event) (*process, error) {
 		return nil, err
 	}
 	return p, nil
+}
+
+// pinFailing is like pin, but also refuses an owner that has recovered meanwhile.
+func (r *Runner) pinFailing(ctx context.Context, j *job) (*process, error) {
+	p, err := r.pin(&j.Fault)
+	if err == nil && len(j.QPNs) > 0 && r.qpsRecovered(ctx, j) == nil {
+		p.close()
+		return nil, step.Refuse("the queue pairs (QPs) of %s are no longer in error", p.Who())
+	}
+	return p, err
 }
 
 func (p *process) close() { _ = unix.Close(p.pidfd) }

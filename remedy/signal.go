@@ -45,16 +45,6 @@ func (r *Runner) signalOwner(ctx context.Context, j *job) (string, error) {
 	return fmt.Sprintf("sent %s to %s, and its queue pairs (QPs) are no longer in error", name, p.Who()), nil
 }
 
-// pinFailing is like pin, but also refuses an owner that has recovered meanwhile.
-func (r *Runner) pinFailing(ctx context.Context, j *job) (*process, error) {
-	p, err := r.pin(&j.Fault)
-	if err == nil && len(j.QPNs) > 0 && r.qpsRecovered(ctx, j) == nil {
-		p.close()
-		return nil, step.Refuse("the queue pairs (QPs) of %s are no longer in error", p.Who())
-	}
-	return p, err
-}
-
 // parseSignal reads a name such as SIGUSR1 or usr1. The default is SIGTERM.
 func parseSignal(name string) (unix.Signal, error) {
 	signal := unix.SignalNum("SIG" + strings.TrimPrefix(strings.ToUpper(cmp.Or(name, "TERM")), "SIG"))

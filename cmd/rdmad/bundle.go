@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -64,14 +63,7 @@ func (a *app) bundleNode(ctx context.Context) *bundle.Node {
 		Host: doctor.ThisHost(), Version: buildVersion().String(), Environment: os.Environ(),
 		Status: a.daemon().Status, Reporters: devlink.Reporters,
 		Incidents: a.pastIncidents(ctx, time.Time{}),
-		Events: func(yield func(event.Event, error) bool) {
-			for text, err := range a.pastEvents(ctx, time.Time{}, false) {
-				var e event.Event
-				if err = cmp.Or(err, json.Unmarshal(text, &e)); !yield(e, err) {
-					return
-				}
-			}
-		},
+		Events:    decoded[event.Event](a.pastEvents(ctx, time.Time{}, false)),
 	}
 	// A broken configuration must not keep anyone from asking for help.
 	if cfg, err := a.readableConfig(); err == nil {

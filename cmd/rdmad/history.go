@@ -24,10 +24,15 @@ func (a *app) pastEvents(ctx context.Context, since time.Time, follow bool) iter
 
 // pastIncidents yields the incidents since a time. A store alone has only the resolved ones.
 func (a *app) pastIncidents(ctx context.Context, since time.Time) iter.Seq2[event.Incident, error] {
-	return func(yield func(event.Incident, error) bool) {
-		for text, err := range a.orStored(a.daemon().Incidents(ctx, since), (*store.Store).Incidents, since) {
-			var inc event.Incident
-			if err = cmp.Or(err, json.Unmarshal(text, &inc)); !yield(inc, err) {
+	return decoded[event.Incident](a.orStored(a.daemon().Incidents(ctx, since), (*store.Store).Incidents, since))
+}
+
+// decoded yields the values that a history's records encode.
+func decoded[T any](records iter.Seq2[[]byte, error]) iter.Seq2[T, error] {
+	return func(yield func(T, error) bool) {
+		for text, err := range records {
+			var value T
+			if err = cmp.Or(err, json.Unmarshal(text, &value)); !yield(value, err) {
 				return
 			}
 		}

@@ -71,3 +71,17 @@ func (a *app) paragraph(label, text string) {
 		a.printf("%s\n", line)
 	}
 }
+
+// done confirms a command, unless it failed.
+func (a *app) done(message string, err error) error {
+	switch {
+	case err != nil:
+		return err
+	case a.json:
+		return printJSON(a, struct {
+			OK bool `json:"ok"`
+		}{true})
+	}
+	a.printf("%s\n", message)
+	return nil
+}

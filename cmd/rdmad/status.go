@@ -112,15 +112,3 @@ func (a *app) printDevices(devices []inventory.Device) {
 	}
 	t.end()
 }
-
-func (a *app) printSuppressions(suppressions []policy.Suppression) {
-	t := a.table("ID", "TYPE", "UNTIL", "COVERS", "REASON")
-	for _, h := range suppressions {
-		until := "ended by hand"
-		if !h.Until.IsZero() {
-			until = localTime(h.Until)
-		}
-		t.row(h.ID, string(h.Type), until, cmp.Or(strings.TrimSpace(h.Incident+" "+h.When.String()), "all"), h.Reason)
-	}
-	t.end()
-}

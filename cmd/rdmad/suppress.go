@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"strings"
 	"time"
@@ -11,46 +12,6 @@ import (
 	"rdmad/internal/cond"
 	"rdmad/policy"
 )
-
-// incidentCommands returns the commands about one incident or device.
-func (a *app) incidentCommands() []*cobra.Command {
-	var commands []*cobra.Command
-	for _, c := range []struct {
-		verb              control.Verb
-		args, short, done string
-	}{
-		{control.Ack, "ID", "Take an incident: no more repeats or actions until something new happens", "Acknowledged."},
-		{control.Resolve, "ID", "End an incident by hand, unless a fault of the node still holds", "Resolved."},
-		{control.Forget, "DEVICE", "Accept that a device is gone, unplugged or slower on purpose", "Forgotten."},
-	} {
-		var reason string
-		cmd := &cobra.Command{
-			Use: string(c.verb) + " " + c.args, Short: c.short, Args: cobra.ExactArgs(1),
-			RunE: func(cmd *cobra.Command, args []string) error {
-				return a.done(c.done, a.daemon().Command(cmd.Context(), c.verb, args[0], reason))
-			},
-		}
-		if c.verb != control.Forget {
-			cmd.Flags().StringVar(&reason, "reason", "", "why, for the incident's history")
-		}
-		commands = append(commands, cmd)
-	}
-	return commands
-}
-
-// done confirms a command, unless it failed.
-func (a *app) done(message string, err error) error {
-	switch {
-	case err != nil:
-		return err
-	case a.json:
-		return printJSON(a, struct {
-			OK bool `json:"ok"`
-		}{true})
-	}
-	a.printf("%s\n", message)
-	return nil
-}
 
 // suppressionCommands returns the commands that stay in force for a while.
 func (a *app) suppressionCommands() []*cobra.Command {
@@ -128,4 +89,16 @@ func (a *app) suppressionCommand(suppressionType policy.SuppressionType, usualLe
 		return nil
 	}
 	return cmd
+}
+
+func (a *app) printSuppressions(suppressions []policy.Suppression) {
+	t := a.table("ID", "TYPE", "UNTIL", "COVERS", "REASON")
+	for _, h := range suppressions {
+		until := "ended by hand"
+		if !h.Until.IsZero() {
+			until = localTime(h.Until)
+		}
+		t.row(h.ID, string(h.Type), until, cmp.Or(strings.TrimSpace(h.Incident+" "+h.When.String()), "all"), h.Reason)
+	}
+	t.end()
 }
