@@ -171,6 +171,24 @@ func TestAJobsEventsComeOnceAndInOrder(t *testing.T) {
 	}
 }
 
+func TestALateFailureDoesNotMoveTheStartOfAJobsNextStep(t *testing.T) {
+	start := time.Now()
+	at := func(seconds int, kind event.Kind) event.Event {
+		return event.Event{
+			Time: start.Add(time.Duration(seconds) * time.Second), Kind: kind,
+			Subject: event.Subject{Device: "mlx5_0"}, Owner: event.Owner{Job: "4711"},
+		}
+	}
+	story := []event.Event{
+		at(0, event.JobAttached), at(10, event.JobDetached), at(11, event.QPError),
+		at(3599, event.QPError), at(3600, event.JobAttached),
+	}
+	(&job{id: "4711"}).widenUses(story)
+	if began := story[4].Time.Sub(start); began != 3599*time.Second {
+		t.Errorf("the second use began after %v", began)
+	}
+}
+
 func TestEventsShowTheKernelsWords(t *testing.T) {
 	var batch store.Batch
 	batch.LogEvent(&event.Event{Kind: event.DriverMessage, Severity: event.Info, Time: time.Now(), Log: "mlx5_core: a\x1b"})

@@ -109,22 +109,26 @@ func (j *job) sortStory(story []event.Event) {
 // widenUses dates the start and the end of each use so that j's own failures lie between them.
 // Jobs are polled, so both are only the times at which the job was seen.
 func (j *job) widenUses(story []event.Event) {
-	type span struct{ first, last time.Time }
 	// failures holds, by device, the times of those since the last use ended.
-	failures := map[string]span{}
+	failures := map[string][]time.Time{}
 	for i := range story {
 		e := &story[i]
 		device := e.DeviceKey()
-		s := failures[device]
 		switch {
 		case e.Job != j.id:
 		case e.Kind == event.JobAttached:
-			e.Time = times.Earliest(e.Time, s.first)
+			// An older failure was recorded late, and belongs to the use before.
+			isRecent := func(at time.Time) bool { return e.Time.Sub(at) <= useMargin }
+			if first := slices.IndexFunc(failures[device], isRecent); first >= 0 {
+				e.Time = times.Earliest(e.Time, failures[device][first])
+			}
 		case e.Kind == event.JobDetached:
-			e.Time = times.Latest(e.Time, s.last)
+			for _, at := range failures[device] {
+				e.Time = times.Latest(e.Time, at)
+			}
 			delete(failures, device)
 		case e.Kind.Has(event.AboutQP) && !e.Cleared:
-			failures[device] = span{cmp.Or(s.first, e.Time), e.Time}
+			failures[device] = append(failures[device], e.Time)
 		}
 	}
 }
