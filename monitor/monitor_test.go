@@ -199,12 +199,14 @@ func TestFailingSourceIsBlindUntilARestartWorks(t *testing.T) {
 			}
 			return errors.New("no permission")
 		}}
-		optional := &source{name: "probes", run: func(context.Context, eventsrc.Sink) error { return eventsrc.ErrUnavailable }}
+		optional := &source{name: "probes", run: func(context.Context, eventsrc.Sink) error {
+			return fmt.Errorf("%w: no eBPF", eventsrc.ErrUnavailable)
+		}}
 		r := start(t, t.TempDir(), nil, broken, optional, reporting("links", portDown))
 		r.after(time.Minute, "fired port.down mlx5_0 port 1", "fired source.blind ")
 		want := []event.SourceStatus{
 			{Name: "kmsg", State: event.Blind, Detail: "no permission"},
-			{Name: "probes", State: event.Unavailable, Detail: "unavailable"},
+			{Name: "probes", State: event.Unavailable, Detail: "no eBPF"},
 			{Name: "links", State: event.Watching},
 		}
 		if diff := cmp.Diff(want, r.status().Sources); diff != "" {

@@ -130,7 +130,7 @@ func (m *Monitor) supervise(ctx context.Context, src eventsrc.Source) {
 		})
 		switch err := src.Run(ctx, s); {
 		case errors.Is(err, eventsrc.ErrUnavailable):
-			s.setState(event.Unavailable, err.Error())
+			s.setState(event.Unavailable, strings.TrimPrefix(err.Error(), eventsrc.ErrUnavailable.Error()+": "))
 			return nil
 		case err == nil:
 			return errors.New("it stopped")
