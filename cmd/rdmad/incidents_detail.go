@@ -74,8 +74,11 @@ func ownerNames(list []event.Owner) string {
 }
 
 func (a *app) printEvidence(e *event.Evidence) {
-	a.printf("Evidence:\n")
-	line := func(format string, args ...any) { a.printf("  %s\n", event.Printable(fmt.Sprintf(format, args...))) }
+	heading := "Evidence:\n"
+	line := func(format string, args ...any) {
+		a.printf("%s  %s\n", heading, event.Printable(fmt.Sprintf(format, args...)))
+		heading = ""
+	}
 	if e.Firmware != "" {
 		line("firmware %s", e.Firmware)
 	}
