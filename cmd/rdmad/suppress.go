@@ -2,7 +2,10 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"errors"
+	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -20,10 +23,11 @@ func (a *app) suppressionCommands() []*cobra.Command {
 			Use:   "silence [ID]",
 			Short: "Keep incidents from receivers, and hold their actions back, for a while",
 			Long: "Keep the faults of one incident, those that match a condition, or all of them from the receivers, " +
-				"and hold their actions back. The journal and rdmad status still show them. Those that still fire when the silence ends are sent then.",
+				"and hold their actions back. The journal and rdmad status still show them. Those that still fire when the silence ends are sent then. " +
+				"With --end, ID is that of a silence or of its incident.",
 			Example: `  rdmad silence 3fa9c1 --for 4h --reason "cable ordered"
   rdmad silence --when 'device == "mlx5_1"' --for 2d
-  rdmad silence --end SILENCE`,
+  rdmad silence 3fa9c1 --end`,
 			Args: cobra.MaximumNArgs(1),
 		}),
 		a.suppressionCommand(policy.Pause, "", &cobra.Command{
@@ -55,13 +59,10 @@ func (a *app) suppressionCommand(suppressionType policy.SuppressionType, usualLe
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		id := strings.Join(args, "")
 		switch {
-		case end && suppressionType != policy.Silence:
-			id = string(suppressionType)
-		case end && id == "":
-			return errors.New("name the silence to end; rdmad status lists them")
-		}
-		if end {
-			return a.done("Ended.", a.daemon().Command(cmd.Context(), control.Release, id, ""))
+		case end && suppressionType == policy.Silence:
+			return a.done("Ended.", a.endSilences(cmd.Context(), id))
+		case end:
+			return a.done("Ended.", a.daemon().Command(cmd.Context(), control.Release, string(suppressionType), ""))
 		}
 		suppression := policy.Suppression{Type: suppressionType, Reason: reason, Incident: id}
 		var err error
@@ -89,6 +90,41 @@ func (a *app) suppressionCommand(suppressionType policy.SuppressionType, usualLe
 		return nil
 	}
 	return cmd
+}
+
+func (a *app) endSilences(ctx context.Context, id string) error {
+	status, err := a.daemon().NodeStatus(ctx)
+	if err != nil {
+		return err
+	}
+	silences, err := silencesNamed(status.Suppressions, id)
+	for _, s := range silences {
+		err = errors.Join(err, a.daemon().Command(ctx, control.Release, s.ID, ""))
+	}
+	return err
+}
+
+// silencesNamed returns the silence with that id, or else those of the one incident whose id starts so.
+func silencesNamed(all []policy.Suppression, id string) ([]policy.Suppression, error) {
+	if id == "" {
+		return nil, errors.New("name the silence to end, or its incident; rdmad status lists them")
+	}
+	var found []policy.Suppression
+	for _, s := range all {
+		switch {
+		case s.Type == policy.Silence && s.ID == id:
+			return []policy.Suppression{s}, nil
+		case strings.HasPrefix(s.Incident, id):
+			found = append(found, s)
+		}
+	}
+	switch {
+	case len(found) == 0:
+		return nil, fmt.Errorf("no silence or silenced incident has the id %q; rdmad status lists them", id)
+	case slices.ContainsFunc(found, func(s policy.Suppression) bool { return s.Incident != found[0].Incident }):
+		return nil, fmt.Errorf("the ids of several silenced incidents start with %q; give more of it", id)
+	}
+	return found, nil
 }
 
 func (a *app) printSuppressions(suppressions []policy.Suppression) {

@@ -138,6 +138,8 @@ mode = "enforce"
 	if down := hook.Wait(event.PortDown, event.Firing); down.ID == heat.ID || down.Silenced {
 		t.Errorf("the port's incident is %+v", down)
 	}
+	l.Run("rdmad", "silence", heat.ID[:6], "--end")
+	d.WaitFor("the end of the silence", func(inc event.Incident) bool { return inc.ID == heat.ID && !inc.Silenced })
 }
 
 func TestForgetDuringMaintenanceTakesEffectAtItsEnd(t *testing.T) {
