@@ -156,6 +156,12 @@ func (d *decoder) flush() {
 	}
 }
 
+// report emits an event. That waits for the loop, so the observations before it go first.
+func (d *decoder) report(e *event.Event) {
+	d.flush()
+	d.emit(*e)
+}
+
 func (d *decoder) decodeAsyncEvent(r *bpfRecord) {
 	meaning, ok := qpEvents[bpfIbEventType(r.Code)]
 	if !ok {
@@ -251,7 +257,7 @@ func (d *decoder) reportQueueEvent(r *bpfRecord) {
 	} else {
 		e.Code += fmt.Sprintf("/%d", r.Number) // Two owners' queues must not pass for one condition.
 	}
-	d.emit(e)
+	d.report(&e)
 }
 
 func (d *decoder) reportFPGAError(r *bpfRecord) {
@@ -259,7 +265,7 @@ func (d *decoder) reportFPGAError(r *bpfRecord) {
 		return
 	}
 	syndrome := cmp.Or(fpgaSyndromes[r.Code], "Unknown")
-	d.emit(event.Event{
+	d.report(&event.Event{
 		Kind:    event.FPGAQPError,
 		Code:    syndrome,
 		Subject: event.Subject{PCI: unix.ByteSliceToString(r.Function[:])},

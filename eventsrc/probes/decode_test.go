@@ -278,6 +278,19 @@ func TestALongDrainKeepsItsOrder(t *testing.T) {
 	}
 }
 
+func TestAnEventHoldsUpNoEarlierObservation(t *testing.T) {
+	r := newRig(t)
+	passedOn := -1
+	r.emit = func(...event.Event) { passedOn = len(r.observations) }
+	r.send(
+		verbsRecord(bpfRecordKindRECORD_ASYNC_EVENT, bpfIbEventTypeIB_EVENT_QP_FATAL),
+		verbsRecord(bpfRecordKindRECORD_ASYNC_EVENT, bpfIbEventTypeIB_EVENT_CQ_ERR),
+	)
+	if passedOn != 1 {
+		t.Errorf("%d observations had been passed on when the event was emitted, want 1", passedOn)
+	}
+}
+
 func BenchmarkDecodeStep(b *testing.B) {
 	r, record := newRig(b), verbsRecord(bpfRecordKindRECORD_DESTROYED, 0)
 	r.observe = func(...qp.Observation) {}

@@ -131,5 +131,5 @@ func (d *decoder) reportRefusal(r *bpfRecord, e event.Event, why refusal) {
 	e.Time = d.epoch.Add(time.Duration(r.Time))
 	e.Code = why.code
 	e.Message = e.Who() + " " + why.text
-	d.emit(e)
+	d.report(&e)
 }
