@@ -84,7 +84,7 @@ func (n *Node) Disconnected(now time.Time, id PortID, remote mad.Addr) {
 	n.now = now
 	p := n.port(id)
 	p.qpEnded = n.uptime()
-	if r := p.byAddr[remote]; r != nil {
+	if r := p.find(remote); r != nil {
 		r.qpEnded = n.uptime()
 	}
 }

@@ -19,6 +19,9 @@ type port struct {
 
 	remotes []*remote
 	byAddr  map[mad.Addr]*remote
+	// found is the last result of find, even a nil, so it never outlasts an eviction.
+	// Connections to one peer come and go in runs.
+	found *remote
 	// heard is when any of them last answered.
 	heard time.Duration
 	// qpEnded is when one of its connections last ended.
@@ -93,9 +96,17 @@ type remote struct {
 	suspect  *suspect
 }
 
+// find returns the record of the port at addr, or nil.
+func (p *port) find(addr mad.Addr) *remote {
+	if p.found == nil || p.found.route.Remote != addr {
+		p.found = p.byAddr[addr]
+	}
+	return p.found
+}
+
 // remote returns the record of the port that a route leads to, and makes it if need be.
 func (p *port) remote(route mad.Route) *remote {
-	if r := p.byAddr[route.Remote]; r != nil {
+	if r := p.find(route.Remote); r != nil {
 		return r
 	}
 	r := &remote{port: p, route: route}

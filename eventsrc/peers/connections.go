@@ -1,6 +1,7 @@
 package peers
 
 import (
+	"slices"
 	"time"
 
 	"rdmad/event"
@@ -35,8 +36,11 @@ type connection struct {
 	judged bool
 }
 
+func (c *connection) key() qpKey { return qpKey{c.port.Device, c.Number} }
+
 // liveQPs are the live QPs of one port to one peer.
 type liveQPs struct {
+	key  remoteKey
 	list []peer.QP
 	// users counts the connections, live or ended, that point here.
 	users int
@@ -54,11 +58,16 @@ type remoteKey struct {
 // connections indexes connections by their peer, which the tracker has no need to, and
 // remembers how they ended.
 type connections struct {
-	// byNumber has the latest connection of each QP.
-	byNumber map[qpKey]*connection
+	live     map[qpKey]*connection
 	byRemote map[remoteKey]*liveQPs
+	// latest is the entry of byRemote that was added to last. Connections to one peer come in runs.
+	latest *liveQPs
 	// ended is in order of time.
 	ended []*connection
+	// lastEnded has each QP's latest among ended[:indexed]. Hardly any ended connection
+	// is ever asked for, so find indexes them only when it needs to.
+	lastEnded map[qpKey]*connection
+	indexed   int
 	// unused are forgotten connections. Under churn they spare an allocation for each QP.
 	unused []*connection
 	// pkeys holds the partitions of QPs that are not connected yet, where that is not the first.
@@ -67,14 +76,24 @@ type connections struct {
 
 func newConnections() *connections {
 	return &connections{
-		byNumber: map[qpKey]*connection{},
-		byRemote: map[remoteKey]*liveQPs{},
-		pkeys:    map[qpKey]uint16{},
+		live:      map[qpKey]*connection{},
+		lastEnded: map[qpKey]*connection{},
+		byRemote:  map[remoteKey]*liveQPs{},
+		pkeys:     map[qpKey]uint16{},
 	}
 }
 
+// find returns a QP's latest connection, live or ended, or nil.
 func (cs *connections) find(device, number uint32) *connection {
-	return cs.byNumber[qpKey{device, number}]
+	key := qpKey{device, number}
+	if c := cs.live[key]; c != nil {
+		return c
+	}
+	for _, c := range cs.ended[cs.indexed:] {
+		cs.lastEnded[c.key()] = c
+	}
+	cs.indexed = len(cs.ended)
+	return cs.lastEnded[key]
 }
 
 // add records a connection. The QP's earlier one must have ended.
@@ -91,17 +110,25 @@ func (cs *connections) add(port peer.PortID, o *qp.Observation) *connection {
 	c.Route.PKeyIndex = cs.pkeys[key]
 	delete(cs.pkeys, key)
 
-	remote := remoteKey{port, c.Route.Remote}
-	c.siblings = cs.byRemote[remote]
-	if c.siblings == nil {
-		c.siblings = new(liveQPs)
-		cs.byRemote[remote] = c.siblings
-	}
+	c.siblings = cs.siblingsOf(remoteKey{port, c.Route.Remote})
 	c.index = len(c.siblings.list)
 	c.siblings.list = append(c.siblings.list, c.QP)
 	c.siblings.users++
-	cs.byNumber[key] = c
+	cs.live[key] = c
 	return c
+}
+
+// siblingsOf returns an entry of byRemote, and makes it if need be.
+func (cs *connections) siblingsOf(key remoteKey) *liveQPs {
+	if cs.latest != nil && cs.latest.key == key && cs.latest.users > 0 {
+		return cs.latest
+	}
+	cs.latest = cs.byRemote[key]
+	if cs.latest == nil {
+		cs.latest = &liveQPs{key: key}
+		cs.byRemote[key] = cs.latest
+	}
+	return cs.latest
 }
 
 // liveTo returns the live QPs of a port to one peer.
@@ -125,39 +152,43 @@ func (cs *connections) countLive(port peer.PortID) (count int) {
 // end ends a live connection.
 func (cs *connections) end(c *connection, state peer.QPState, at time.Time) {
 	c.state, c.ended = state, at
+	delete(cs.live, c.key())
 	cs.ended = append(cs.ended, c)
 
 	list := c.siblings.list
 	last := len(list) - 1
 	if c.index != last {
 		list[c.index] = list[last]
-		cs.find(c.port.Device, list[last].Number).index = c.index
+		cs.live[qpKey{c.port.Device, list[last].Number}].index = c.index
 	}
 	c.siblings.list = list[:last]
 }
 
 func (cs *connections) forgetOld(now time.Time) {
-	for len(cs.ended) > maxEnded || (len(cs.ended) > 0 && now.Sub(cs.ended[0].ended) > endedMemory) {
-		c := cs.ended[0]
-		cs.ended[0] = nil
-		cs.ended = cs.ended[1:]
-		if key := (qpKey{c.port.Device, c.Number}); cs.byNumber[key] == c {
-			delete(cs.byNumber, key)
+	count := max(len(cs.ended)-maxEnded, 0)
+	for count < len(cs.ended) && now.Sub(cs.ended[count].ended) > endedMemory {
+		count++
+	}
+	for _, c := range cs.ended[:count] {
+		if cs.lastEnded[c.key()] == c {
+			delete(cs.lastEnded, c.key())
 		}
 		c.siblings.users--
 		if c.siblings.users == 0 {
-			delete(cs.byRemote, remoteKey{c.port, c.Route.Remote})
+			delete(cs.byRemote, c.siblings.key)
 		}
 		if len(cs.unused) < maxUnused {
 			cs.unused = append(cs.unused, c)
 		}
 	}
+	cs.ended = slices.Delete(cs.ended, 0, count)
+	cs.indexed = max(cs.indexed-count, 0)
 }
 
 // removePort ends the connections of a port that has gone.
 func (cs *connections) removePort(port peer.PortID, now time.Time) {
-	for _, c := range cs.byNumber {
-		if c.port == port && c.state == peer.QPLive {
+	for _, c := range cs.live {
+		if c.port == port {
 			cs.end(c, peer.QPTimedOut, now)
 		}
 	}
@@ -166,8 +197,8 @@ func (cs *connections) removePort(port peer.PortID, now time.Time) {
 // liveBefore returns, by number, the live connections of a port that began before a time.
 func (cs *connections) liveBefore(port peer.PortID, at time.Time) map[uint32]*connection {
 	found := map[uint32]*connection{}
-	for _, c := range cs.byNumber {
-		if c.port == port && c.state == peer.QPLive && c.began.Before(at) {
+	for _, c := range cs.live {
+		if c.port == port && c.began.Before(at) {
 			found[c.Number] = c
 		}
 	}

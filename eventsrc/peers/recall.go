@@ -62,8 +62,8 @@ func (s *session) recall() {
 func (s *session) remember() {
 	s.observeAll(s.inbox.take().observations, time.Now())
 	kept := s.recalled
-	for _, c := range s.connections.byNumber {
-		if c.state == peer.QPLive && len(kept.Connections) < maxKept {
+	for _, c := range s.connections.live {
+		if len(kept.Connections) < maxKept {
 			kept.Connections = append(kept.Connections, c.kept())
 		}
 	}

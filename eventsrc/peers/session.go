@@ -203,7 +203,7 @@ func (s *session) observeAll(observations []qp.Observation, now time.Time) {
 }
 
 func (s *session) observe(o *qp.Observation, now time.Time) {
-	c := s.connections.find(o.Device, o.QPN)
+	c := s.connections.live[qpKey{o.Device, o.QPN}]
 	switch o.Kind {
 	case qp.Initialized:
 		if o.PKeyIndex != 0 {

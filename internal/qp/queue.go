@@ -27,10 +27,10 @@ func Append(queue []Observation, observations ...Observation) []Observation {
 	return append(queue, observations...)
 }
 
-// Recycle gives up a queue, which must not be used again.
+// Recycle gives up a queue, which must not be used again. It needs no clearing, since the
+// garbage collector empties the pool.
 func Recycle(queue []Observation) {
 	if cap(queue) == burstObservations {
-		clear(queue)
 		bursts.Put((*[burstObservations]Observation)(queue[:burstObservations]))
 	}
 }
