@@ -83,7 +83,11 @@ func (a *app) printEvent(when string, e *event.Event) {
 	if e.Cleared {
 		severity = "cleared"
 	}
-	a.printf("%s  %-8s  %-18s  %s\n", when, severity, event.Printable(string(e.Kind)), e.Headline())
+	a.printColumn(when, 0)
+	a.printColumn(severity, 8)
+	a.printColumn(event.Printable(string(e.Kind)), 18)
+	a.print(e.Headline())
+	a.print("\n")
 	a.printLog(e.Log)
 }
 

@@ -18,6 +18,15 @@ const timeLayout = "2006-01-02 15:04:05"
 // Errors of the buffered output show when it is flushed.
 func (a *app) printf(format string, args ...any) { fmt.Fprintf(a.out, format, args...) }
 
+func (a *app) print(text string) { _, _ = a.out.WriteString(text) }
+
+// printColumn prints text, padded to a width, and the gap after it. For a long history that
+// is much quicker than printf.
+func (a *app) printColumn(text string, width int) {
+	a.print(text)
+	a.print(strings.Repeat(" ", max(width-len(text), 0)+2))
+}
+
 // printJSON prints a value on one line.
 func printJSON[T any](a *app, value T) error { return json.NewEncoder(a.out).Encode(value) }
 

@@ -46,7 +46,7 @@ func (c Client) QPs(ctx context.Context, device uint32) (qps.Snapshot, error) {
 	return call[qps.Snapshot](ctx, c, http.MethodGet, fmt.Sprint("qps/", device), nil)
 }
 
-// Events is [monitor.Monitor.Events].
+// Events is [monitor.Monitor.Events]. Each record is valid until the next.
 func (c Client) Events(ctx context.Context, since time.Time, follow bool) iter.Seq2[[]byte, error] {
 	query := url.Values{"since": {since.Format(time.RFC3339Nano)}}
 	if follow {
@@ -55,7 +55,7 @@ func (c Client) Events(ctx context.Context, since time.Time, follow bool) iter.S
 	return c.stream(ctx, "events?"+query.Encode())
 }
 
-// Incidents is [monitor.Monitor.Incidents].
+// Incidents is [monitor.Monitor.Incidents]. Each record is valid until the next.
 func (c Client) Incidents(ctx context.Context, since time.Time) iter.Seq2[[]byte, error] {
 	return c.stream(ctx, "incidents?"+url.Values{"since": {since.Format(time.RFC3339Nano)}}.Encode())
 }
@@ -110,7 +110,7 @@ func (c Client) stream(ctx context.Context, path string) iter.Seq2[[]byte, error
 		defer response.Body.Close()
 		lines := bufio.NewReaderSize(response.Body, streamBuffer)
 		for {
-			switch line, err := lines.ReadBytes('\n'); {
+			switch line, err := readLine(lines); {
 			case errors.Is(err, io.EOF):
 				if cause := response.Trailer.Get(errorTrailer); cause != "" {
 					yield(nil, errors.New(cause))
@@ -124,6 +124,17 @@ func (c Client) stream(ctx context.Context, path string) iter.Seq2[[]byte, error
 			}
 		}
 	}
+}
+
+// readLine is [bufio.Reader.ReadBytes], but copies only a line that outgrows the buffer.
+func readLine(r *bufio.Reader) ([]byte, error) {
+	line, err := r.ReadSlice('\n')
+	if !errors.Is(err, bufio.ErrBufferFull) {
+		return line, err
+	}
+	head := bytes.Clone(line)
+	tail, err := r.ReadBytes('\n')
+	return append(head, tail...), err
 }
 
 func (c Client) send(ctx context.Context, method, path string, body []byte) (*http.Response, error) {

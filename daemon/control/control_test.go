@@ -1,6 +1,7 @@
 package control
 
 import (
+	"bufio"
 	"context"
 	"encoding/json"
 	"errors"
@@ -178,5 +179,15 @@ func TestOrdinaryUsersMayPingAsSuch(t *testing.T) {
 	w := request(&fake{}, false, http.MethodPost, "ping", `{"count": 1, "targets": [{"name": "node7"}]}`)
 	if !strings.Contains(w.Body.String(), `"node7 false"`) {
 		t.Errorf("got %d: %s", w.Code, w.Body)
+	}
+}
+
+func TestALineMayOutgrowTheBuffer(t *testing.T) {
+	want := []string{"short\n", strings.Repeat("0123456789", 5) + "\n", "last\n"}
+	r := bufio.NewReaderSize(strings.NewReader(strings.Join(want, "")), 16)
+	for _, line := range want {
+		if got, err := readLine(r); string(got) != line || err != nil {
+			t.Errorf("got %q and %v, want %q", got, err, line)
+		}
 	}
 }

@@ -6,7 +6,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"iter"
 	"net"
 	"net/http"
@@ -132,12 +131,14 @@ func serveHistory(w http.ResponseWriter, r *http.Request, redact func([]byte) ([
 	// A flush fails only once the caller has gone, and that ends the request's context.
 	flush := func() { _ = cmp.Or(out.Flush(), http.NewResponseController(w).Flush()) }
 	defer flush()
+	root := privileged(r)
 	for text, err := range read(since, flush) {
-		if err == nil && !privileged(r) {
+		if err == nil && !root {
 			text, err = redact(text)
 		}
 		if err == nil {
-			_, err = fmt.Fprintf(out, "%s\n", text)
+			_, _ = out.Write(text) // The next write repeats its error.
+			err = out.WriteByte('\n')
 		}
 		if err != nil {
 			w.Header().Set(errorTrailer, event.Printable(err.Error()))
