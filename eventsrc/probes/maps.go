@@ -46,7 +46,7 @@ func (m *sharedMaps) setAttached(attached bpfAttached) error {
 // cgroupPath returns the path that a probe saw a cgroup at, or "".
 func (m *sharedMaps) cgroupPath(id uint64) string {
 	var path bpfCgroupPath
-	if m.Maps[bpfMapCgroups].Lookup(id, &path) != nil {
+	if m.Maps[bpfMapCgroups].Lookup(id, unsafe.Pointer(&path)) != nil {
 		return ""
 	}
 	return path.String()
