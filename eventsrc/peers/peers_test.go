@@ -460,7 +460,9 @@ func TestAPeerThatRefusedABadRequestIsNotBlamed(t *testing.T) {
 
 func TestAQPsLatestConnectionIsFoundUntilItIsForgotten(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		cs, id, now := newConnections(), peer.PortID{Device: 1, Port: 1}, time.Now()
+		cs := newConnections()
+		id := peer.PortID{Device: 1, Port: 1}
+		now := time.Now()
 		numbers := rapid.Uint32Range(1, 4)
 		// latest and ended model cs. Each connection has a peer number of its own.
 		latest, ended := map[uint32]uint32{}, map[uint32]time.Time{}
