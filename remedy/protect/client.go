@@ -157,6 +157,8 @@ func (s *Server) take(ctx context.Context, c *client, u *update) error {
 	if s.applyIfVerified(c, u) {
 		return nil
 	}
+	release := s.holdGrace()
+	defer release()
 	if err := c.user.reads.Wait(ctx); err != nil {
 		return err
 	}

@@ -28,10 +28,6 @@ const (
 	Name = "protect"
 	// SocketName is the libraries' socket in the runtime folder.
 	SocketName = "protect.sock"
-
-	// reconnectGrace is how long the libraries get to come back after a start. Until
-	// then no peer is told that a QP is absent, which would end its protection.
-	reconnectGrace = 10 * time.Second
 )
 
 // Options tie a server to the other sources.
@@ -63,15 +59,14 @@ type Server struct {
 	// sendable and reportable wake the goroutines that send parcels and events.
 	sendable, reportable tick.Signal
 
-	mu sync.Mutex
-	// graceEnds is zero while the server is not running.
-	graceEnds time.Time
-	users     map[uint32]*user
-	clients   int
-	qps       map[qpKey]*record
-	outboxes  map[destination]*outbox
-	reports   reports
-	stats     Stats
+	mu       sync.Mutex
+	grace    *grace
+	users    map[uint32]*user
+	clients  int
+	qps      map[qpKey]*record
+	outboxes map[destination]*outbox
+	reports  reports
+	stats    Stats
 }
 
 // A qpKey names a QP by its device's index and its number.
@@ -97,7 +92,7 @@ func New(socketPath string, inv *inventory.Inventory, opts Options) *Server {
 		path: socketPath, inv: inv, opts: opts,
 		ownerOf: inventory.OwnerOf, credentials: unixsock.Peer,
 		sendable: tick.NewSignal(), reportable: tick.NewSignal(),
-		users: map[uint32]*user{}, qps: map[qpKey]*record{}, outboxes: map[destination]*outbox{},
+		grace: new(grace), users: map[uint32]*user{}, qps: map[qpKey]*record{}, outboxes: map[destination]*outbox{},
 		reports: reports{open: map[event.ConditionKey]bool{}},
 	}
 }
@@ -115,7 +110,7 @@ func (s *Server) Run(ctx context.Context, sink eventsrc.Sink) error {
 }
 
 func (s *Server) run(ctx context.Context, listener net.Listener, sink eventsrc.Sink) error {
-	s.setGraceEnd(time.Now().Add(reconnectGrace))
+	s.setGrace(grace{started: time.Now(), ends: time.Now().Add(reconnectGrace)})
 	sink.Ready()
 
 	group, ctx := errgroup.WithContext(ctx)
@@ -123,7 +118,7 @@ func (s *Server) run(ctx context.Context, listener net.Listener, sink eventsrc.S
 	clientsCtx, endClients := context.WithCancel(context.WithoutCancel(ctx))
 	group.Go(func() error {
 		s.sendParcels(ctx)
-		s.setGraceEnd(time.Time{})
+		s.setGrace(grace{})
 		endClients()
 		return listener.Close()
 	})
@@ -142,12 +137,6 @@ func (s *Server) run(ctx context.Context, listener net.Listener, sink eventsrc.S
 		})
 	})
 	return group.Wait()
-}
-
-func (s *Server) setGraceEnd(at time.Time) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.graceEnds = at
 }
 
 // Stats returns the counts since the daemon started.

@@ -162,31 +162,40 @@ func (n *testNode) relay(_ context.Context, r *peer.Relay, done func(peer.Receip
 type library struct {
 	node *testNode
 	conn net.Conn
+	// offset is peerOffset, or 0 if each QP is connected to its own number.
+	offset uint32
 
 	mu      sync.Mutex
 	notices []string
 }
 
 func (n *testNode) connect(pid int) *library {
+	l := n.connectBusy(pid)
+	go l.read()
+	return l
+}
+
+// connectBusy returns a library that does not read its notices yet.
+func (n *testNode) connectBusy(pid int) *library {
 	own, served := net.Pipe()
 	n.conns <- credentialedConn{served, pid}
-	l := &library{node: n, conn: own}
-	go func() {
-		for got := (notice{}); binary.Read(own, binary.NativeEndian, &got) == nil; {
-			kind := [...]string{"", "statement", "absent", "refused", "failed"}[got.Kind]
-			l.mu.Lock()
-			l.notices = append(l.notices, fmt.Sprintf("%s %d %d", kind, got.ID, got.Statement[0]))
-			l.mu.Unlock()
-		}
-	}()
-	return l
+	return &library{node: n, conn: own, offset: peerOffset}
+}
+
+func (l *library) read() {
+	for got := (notice{}); binary.Read(l.conn, binary.NativeEndian, &got) == nil; {
+		kind := [...]string{"", "statement", "absent", "refused", "failed"}[got.Kind]
+		l.mu.Lock()
+		l.notices = append(l.notices, fmt.Sprintf("%s %d %d", kind, got.ID, got.Statement[0]))
+		l.mu.Unlock()
+	}
 }
 
 // send sends an update whose statement begins with word. The QP's id is its number.
 func (l *library) send(qpn uint32, s status, f flags, word byte) {
 	u := update{
 		Version: wireVersion, Status: s, Flags: f | flagGlobal, Port: 1, ID: uint64(qpn), StallMillis: 2500,
-		QPN: qpn, PeerQPN: (qpn + peerOffset) % (2 * peerOffset),
+		QPN: qpn, PeerQPN: (qpn + l.offset) % (2 * peerOffset),
 		GID: l.node.addr.As16(), PeerGID: l.node.other.addr.As16(), Statement: statement{word},
 	}
 	copy(u.Device[:], "rxe0")
@@ -351,6 +360,140 @@ func TestAStatementThatIsNotRepeatedIsGivenUp(t *testing.T) {
 		a.edit(func() { a.cut = false })
 		pass(time.Second)
 		lb.expect("")
+	})
+}
+
+func TestStatementsOutlastAFullQueueOfNotices(t *testing.T) {
+	const qps = 1000
+	for _, s := range []status{statusProtected, statusRecovering, statusFailed} {
+		withNodes(t, func(t *testing.T, a, b *testNode) {
+			la, lb := a.connect(ownerPID), b.connectBusy(ownerPID)
+			for qpn := range uint32(qps) {
+				lb.send(peerOffset+qpn, statusRecovering, 0, 0)
+			}
+			for qpn := range uint32(qps) {
+				la.send(qpn, s, flagSend, 1)
+			}
+			pass(time.Second)
+			go lb.read()
+			pass(time.Second / 2)
+			if got := len(lb.take()); got != qps {
+				t.Errorf("status %d: %d statements have arrived, want %d", s, got, qps)
+			}
+		})
+	}
+}
+
+func TestAnUnsurePeerIsAskedSlowlyAndNotForEver(t *testing.T) {
+	const qps = 1000
+	withNodes(t, func(t *testing.T, a, b *testNode) {
+		b.stop()
+		la := a.connect(ownerPID)
+		for qpn := range uint32(qps) {
+			la.send(qpn, statusProtected, flagSend, 1)
+		}
+		pass(statementLifetime + time.Second)
+		a.edit(func() {
+			if most := qps + window*int(statementLifetime/retryInterval); a.sent <= qps || a.sent > most {
+				t.Errorf("%d datagrams were sent, want over %d and at most %d", a.sent, qps, most)
+			}
+			a.sent = 0
+		})
+		pass(time.Minute)
+		a.edit(func() {
+			if a.sent > 0 {
+				t.Errorf("%d datagrams were sent after the statements' lifetime", a.sent)
+			}
+		})
+	})
+}
+
+func TestUnsureStatementsHoldUpNoOthers(t *testing.T) {
+	withNodes(t, func(_ *testing.T, a, b *testNode) {
+		la, lb := connectPair(a, b)
+		busy := b.connectBusy(ownerPID)
+		for qpn := uint32(100); qpn < 1100; qpn++ {
+			busy.send(peerOffset+qpn, statusProtected, 0, 0)
+			synctest.Wait()
+			la.send(qpn, statusRecovering, flagSend, 1)
+		}
+		pass(time.Second)
+		la.send(7, statusRecovering, flagSend, 1)
+		lb.expect("statement 5007 1")
+	})
+}
+
+func TestABusyLibraryLearnsOfEveryAbsentPeer(t *testing.T) {
+	const qps = 1000
+	withNodes(t, func(t *testing.T, a, _ *testNode) {
+		la := a.connectBusy(ownerPID)
+		for qpn := range uint32(qps) {
+			la.send(qpn, statusRecovering, flagSend, 1)
+		}
+		pass(time.Second)
+		go la.read()
+		pass(time.Second / 2)
+		if got := len(la.take()); got != qps {
+			t.Errorf("%d notices have arrived, want %d", got, qps)
+		}
+	})
+}
+
+func TestAPeerIsNotAbsentWhileItsQPWaitsToBeVerified(t *testing.T) {
+	const others = readBurst + 2*readRate*uint32(reconnectGrace/time.Second)
+	withNodes(t, func(_ *testing.T, a, b *testNode) {
+		b.stop()
+		b.start()
+		la, lb := a.connect(ownerPID), b.connect(ownerPID)
+		la.send(7, statusRecovering, flagSend, 1)
+		la.send(8, statusRecovering, flagSend, 1)
+		for i := range others {
+			lb.send(2*peerOffset+i, statusProtected, 0, 0)
+		}
+		lb.send(5007, statusProtected, 0, 0)
+		pass(2 * retryInterval)
+		la.expect("")
+		lb.expect("statement 5007 1")
+		pass(graceLull)
+		la.expect("absent 8 1")
+	})
+}
+
+func TestAUserCannotKeepTheGraceOpen(t *testing.T) {
+	withNodes(t, func(_ *testing.T, a, b *testNode) {
+		b.stop()
+		b.start()
+		la, lb := a.connect(ownerPID), b.connect(ownerPID)
+		la.send(7, statusRecovering, flagSend, 1)
+		for i := range uint32(maxGrace / time.Second) {
+			la.expect("")
+			lb.send(2*peerOffset+i, statusProtected, 0, 0)
+			pass(time.Second - 10*time.Millisecond)
+		}
+		pass(2 * retryInterval)
+		la.expect("absent 7 1")
+	})
+}
+
+func TestAStatementReachesAQPOfTheSameNode(t *testing.T) {
+	withNodes(t, func(_ *testing.T, a, _ *testNode) {
+		a.other = a
+		first, second := connectPair(a, a)
+		first.send(7, statusRecovering, flagSend, 1)
+		second.expect("statement 5007 1")
+		second.send(5007, statusRecovering, flagSend, 2)
+		first.expect("statement 7 2")
+	})
+}
+
+func TestAQPThatIsConnectedToItselfGetsItsOwnStatementOnce(t *testing.T) {
+	withNodes(t, func(_ *testing.T, a, _ *testNode) {
+		a.other = a
+		l := a.connect(ownerPID)
+		l.offset = 0
+		l.send(7, statusRecovering, flagSend, 1)
+		pass(time.Minute)
+		l.expect("statement 7 1")
 	})
 }
 

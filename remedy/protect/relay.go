@@ -21,6 +21,9 @@ const (
 	minProbeInterval = 40 * time.Millisecond
 	maxProbeInterval = 200 * time.Millisecond
 	probeCostPerPeer = time.Millisecond
+	// A statement that was answered in vain is postponed for at least retryInterval. If it
+	// fares no better then, all that are postponed for that peer wait as long again.
+	retryInterval = 100 * time.Millisecond
 	// statementLifetime is how long a statement is tried after its library last repeated it,
 	// unless its QP is recovering: the library then says when it gives up.
 	statementLifetime = 5 * time.Second
@@ -38,12 +41,14 @@ type destination struct {
 
 // An outbox holds the records whose statements have yet to reach one destination.
 type outbox struct {
-	// waiting and sent hold *record, the oldest first.
-	waiting, sent list.List
-	// heard is when the peer last answered, or when the outbox was made.
+	// The lists hold *record, the oldest first. The postponed get the room that the waiting leave.
+	waiting, sent, postponed list.List
+	// heard is when the peer last answered, or when the outbox was made or last idle.
 	heard time.Time
 	// probed is when a statement was last sent.
 	probed time.Time
+	// retryFailed is when a postponed statement was last postponed again.
+	retryFailed time.Time
 }
 
 // A delivery is a record's place in its outbox.
@@ -53,6 +58,8 @@ type delivery struct {
 	element *list.Element
 	// submitted is when the library last asked, and sent is when the statement last went out.
 	submitted, sent time.Time
+	// retrying means that it has been postponed since it was submitted.
+	retrying bool
 }
 
 // move puts r at the end of a list, or in none if that is nil.
@@ -84,6 +91,7 @@ func (s *Server) submit(r *record) {
 		s.outboxes[r.to] = box
 	}
 	r.delivery.submitted = time.Now()
+	r.delivery.retrying = false
 	if r.delivery.list != &box.waiting {
 		r.move(&box.waiting)
 	}
@@ -124,16 +132,22 @@ func (s *Server) dueTransmissions(now time.Time) (due []transmission, busy bool)
 		for r := range box.due(now, len(s.outboxes)) {
 			due = append(due, r.transmission())
 		}
-		if box.waiting.Len() == 0 && box.sent.Len() == 0 {
+		if box.idle() && box.postponed.Len() == 0 {
 			delete(s.outboxes, to)
 		}
 	}
 	return due, len(s.outboxes) > 0
 }
 
+// idle reports whether no answer is wanted of the peer at present.
+func (box *outbox) idle() bool { return box.waiting.Len() == 0 && box.sent.Len() == 0 }
+
 // due yields the records whose statements are to be sent now.
 func (box *outbox) due(now time.Time, peers int) func(func(*record) bool) {
 	return func(yield func(*record) bool) {
+		if box.idle() {
+			box.heard = now
+		}
 		silence := now.Sub(box.heard)
 		for box.sent.Len() > 0 {
 			r := box.sent.Front().Value.(*record)
@@ -150,9 +164,12 @@ func (box *outbox) due(now time.Time, peers int) func(func(*record) bool) {
 				room = 1
 			}
 		}
-		for room > 0 && box.waiting.Len() > 0 {
-			r := box.waiting.Front().Value.(*record)
-			if silence > statementLifetime && r.expired(now) {
+		for room > 0 {
+			r := box.next(now)
+			if r == nil {
+				return
+			}
+			if (r.delivery.retrying || silence > statementLifetime) && r.expired(now) {
 				r.move(nil)
 				continue
 			}
@@ -165,6 +182,29 @@ func (box *outbox) due(now time.Time, peers int) func(func(*record) bool) {
 			}
 		}
 	}
+}
+
+// next returns the record whose turn it is, or nil.
+func (box *outbox) next(now time.Time) *record {
+	if box.waiting.Len() > 0 {
+		return box.waiting.Front().Value.(*record)
+	}
+	if box.postponed.Len() == 0 || now.Sub(box.retryFailed) < retryInterval {
+		return nil
+	}
+	r := box.postponed.Front().Value.(*record)
+	if now.Sub(r.delivery.sent) < retryInterval {
+		return nil
+	}
+	return r
+}
+
+func (box *outbox) postpone(r *record) {
+	if r.delivery.retrying {
+		box.retryFailed = time.Now()
+	}
+	r.delivery.retrying = true
+	r.move(&box.postponed)
 }
 
 func (r *record) expired(now time.Time) bool {
@@ -183,19 +223,23 @@ func (s *Server) takeReceipt(t *transmission, receipt peer.Receipt) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	r := t.record
-	if box := s.outboxes[r.to]; box != nil {
-		box.heard = time.Now()
-		s.sendable.Raise()
+	box := s.outboxes[r.to]
+	if box == nil {
+		return
 	}
+	box.heard = time.Now()
+	s.sendable.Raise()
 	if r.delivery.list == nil || r.latest.Statement != t.statement {
 		return
 	}
-	if receipt == receiptUnsure && r.latest.Status == statusRecovering {
-		return // It is sent again after answerTimeout.
-	}
-	s.withdraw(r)
+	settled := receipt != receiptUnsure
 	if receipt == receiptAbsent {
-		r.client.notify(r.latest.ID, noticeAbsent, t.statement)
+		settled = r.client.notify(r.latest.ID, noticeAbsent, t.statement)
+	}
+	if settled {
+		s.withdraw(r)
+	} else {
+		box.postpone(r)
 	}
 }
 
@@ -211,7 +255,7 @@ func (s *Server) Deliver(port peer.PortID, from mad.Addr, parcel peer.Parcel) pe
 	defer s.mu.Unlock()
 	r := s.qps[qpKey{port.Device, e.To}]
 	if r == nil || r.to.port != port || r.latest.PeerQPN != e.From || !sameAddress(r.to.route.Remote, from) {
-		if s.graceEnds.IsZero() || time.Now().Before(s.graceEnds) {
+		if !s.grace.over() {
 			return receiptUnsure
 		}
 		return receiptAbsent

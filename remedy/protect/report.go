@@ -144,7 +144,7 @@ func (s *Server) observeFailure(r *record) {
 func (s *Server) releaseHeld(r *record, reason string) {
 	held, verdict := r.history.held, r.history.verdict
 	r.history.held, r.history.verdict = nil, nil
-	if held == nil || s.graceEnds.IsZero() {
+	if held == nil || !s.grace.running() {
 		return
 	}
 	held.Time = time.Time{}
