@@ -164,6 +164,13 @@ func TestEvidenceIsWeighed(t *testing.T) {
 			n.withProbes().asyncEvent(7, qp.Failed, event.CauseFatal)
 			n.expect(time.Minute, "brief 7 pid 1 candidates [] scope=", "end 7")
 		},
+		"an async event is told at once, and lasts if the state follows": func(n *node) {
+			n.withProbes().expect(nextSweep)
+			n.asyncEvent(7, qp.Failed, event.CauseFatal)
+			n.expect(instant, "brief 7 pid 1 candidates [] scope=")
+			n.failSilently(7)
+			n.expect(time.Second, "lasting 7 pid 1 proof=failed scope=")
+		},
 		"late word of a recovery does not undo a teardown": func(n *node) {
 			n.withProbes().expect(nextSweep)
 			n.tearDown(7)

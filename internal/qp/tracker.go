@@ -94,6 +94,8 @@ type episode struct {
 	scope event.Scope
 	// peer is the address that the connection manager has for the other end.
 	peer string
+	// announced means that the adapter has raised an async event for it.
+	announced bool
 	// countedBy is the last time at which a counter can have risen for it. It is zero
 	// until the counters have been read.
 	countedBy time.Time
@@ -331,6 +333,7 @@ func (t *Tracker) failed(o *Observation) {
 	if earlier := t.lastFailure[o.QPN]; earlier != nil && late && o.Time.Sub(earlier.ended) < t.attribution.delay {
 		r.continueFrom(earlier)
 	}
+	r.announced = r.announced || !o.Logged
 	r.scope = cmp.Or(r.scope, o.Scope)
 	if o.Logged || !t.adapter.VagueEvents {
 		t.explain(r, o.Cause, o.Code)

@@ -98,6 +98,10 @@ func (t *Tracker) reportOngoing(list []Transition, r *record, now time.Time) []T
 		return append(list, r.transition(Lasting))
 	case r.lags(now):
 		t.enqueue(r) // A reading may yet show the error.
+		// The owner has had the event, so the alert waits for one reading only.
+		if _, unread := t.unread[r.QPN]; r.announced && !unread && r.report == unreported {
+			return append(list, t.brief(r))
+		}
 	case r.report == unreported:
 		t.requestRead(r)
 		return append(list, t.brief(r))
