@@ -2,6 +2,7 @@ package monitor
 
 import (
 	"context"
+	"runtime"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -55,6 +56,9 @@ func (s *sink) Emit(events ...event.Event) {
 				s.m.observe(named[i])
 			}
 		})
+		// In a storm this goroutine and the loop hand the one thread straight to each other,
+		// ahead of a source that has just been woken.
+		runtime.Gosched()
 	}
 }
 
