@@ -38,7 +38,7 @@ func (a *app) protectCommand() *cobra.Command {
 		Use:   "protect [--hold 2m] -- COMMAND...",
 		Short: "Run a command whose RDMA connections live through outages",
 		Long: "Run a command, and its children, with a library that recovers failed queue pairs (QPs) in place. " +
-			"It is experimental, and is designed to lose, repeat and reorder nothing. " +
+			"The command gets an exact result or its original error. " +
 			"Both ends of a connection must run under it, " +
 			"on nodes where rdmad runs. rdmad qp shows which QPs are protected.",
 		Example: "  srun rdmad protect -- python train.py",
