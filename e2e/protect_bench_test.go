@@ -25,6 +25,9 @@ func testProtectLatency(t *testing.T, c *cluster) {
 	for _, size := range []struct{ qps, depth int }{{100, 128}, {1000, 128}, {1000, 1}} {
 		t.Run(fmt.Sprintf("Connect%dx%d", size.qps, size.depth), func(t *testing.T) { benchConnect(t, c, size.qps, size.depth) })
 	}
+	for _, connections := range []int{10, 200} {
+		t.Run(fmt.Sprint("ConnectCM", connections), func(t *testing.T) { benchConnectCM(t, c, connections) })
+	}
 	t.Run("Bandwidth", func(t *testing.T) { benchPerftest(t, c, "ib_write_bw -s 4096 -t 16 -n 1000", 3, "MB/s") })
 	t.Run("Delay", func(t *testing.T) { benchPerftest(t, c, "ib_write_lat -s 64 -n 200", 4, "µs") })
 }
@@ -65,6 +68,7 @@ func alternate(t *testing.T, sample func(t *testing.T, prefix string)) {
 	}
 }
 
+// benchConnect times only the calls that make and move QPs, with nothing of a handshake.
 func benchConnect(t *testing.T, c *cluster, qps, depth int) {
 	wall, thread := map[string][]float64{}, map[string][]float64{}
 	alternate(t, func(t *testing.T, prefix string) {
@@ -77,6 +81,33 @@ func benchConnect(t *testing.T, c *cluster, qps, depth int) {
 	})
 	t.Logf("a QP by the clock: bare %s, protected %s", spread(wall[""], "µs"), spread(wall[protected], "µs"))
 	t.Logf("in the thread's time: bare %s, protected %s", spread(thread[""], "µs"), spread(thread[protected], "µs"))
+}
+
+// cmtimeSetup matches the milliseconds that all connections took for a step of their setup.
+var cmtimeSetup = regexp.MustCompile(`(?m)^(?:create id|resolve addr|resolve route|create qp|connect) *: *([\d.]+)`)
+
+// benchConnectCM times whole connections through rdma_cm, with rdma-core's own benchmark.
+func benchConnectCM(t *testing.T, c *cluster, connections int) {
+	samples := map[string][]float64{}
+	host := c.nodes[1].port(protectRail).IP()
+	alternate(t, func(t *testing.T, prefix string) {
+		_, client := c.startPair(t, prefix+" cmtime -p {port}", "-b "+host, fmt.Sprintf("-s %s -c %d", host, connections))
+		client.wait(t, time.Minute)
+		steps := cmtimeSetup.FindAllStringSubmatch(client.output(t), -1)
+		if len(steps) != 5 {
+			t.Fatalf("it printed\n%s", client.tail(t))
+		}
+		var total float64
+		for _, step := range steps {
+			millis, err := strconv.ParseFloat(step[1], 64)
+			check(t, err)
+			total += millis
+		}
+		samples[prefix] = append(samples[prefix], total*1000/float64(connections))
+	})
+	if !t.Failed() {
+		t.Logf("a connection: bare %s, protected %s", spread(samples[""], "µs"), spread(samples[protected], "µs"))
+	}
 }
 
 // benchPerftest compares a column of a program's result, counting from 0.
