@@ -2,9 +2,6 @@
 #include "protect.h"
 #include "reconnect.h"
 
-// The agent serves nothing else while it waits for a flush.
-enum { FLUSH_MS = 200 };
-
 int connection_record(struct connection *c, struct ibv_context *context)
 {
 	const struct ibv_ah_attr *route = &c->attr.ah_attr;
@@ -36,9 +33,43 @@ int connection_move(const struct connection *c, struct ibv_qp *qp, enum ibv_qp_s
 	return error ? error : real.modify_qp(qp, &attr, mask);
 }
 
+// Reports whether a move changes how the provider treats sends, so that none may be under way.
+static bool affects_sends(const struct qp *q, enum ibv_qp_state state)
+{
+	return !q->unfit && (state == IBV_QPS_RESET || state == IBV_QPS_RTS);
+}
+
+static void begin_move(struct qp *q, enum ibv_qp_state state)
+{
+	if (affects_sends(q, state))
+		lock(&q->send.lock);
+}
+
+static void end_move(struct qp *q, enum ibv_qp_state state, int error)
+{
+	if (!affects_sends(q, state))
+		return;
+	if (!error)
+		release(q->takes_sends, state == IBV_QPS_RTS);
+	if (q->builder)
+		builder_reattach(q);
+	unlock(&q->send.lock);
+}
+
+int adapter_modify(struct qp *q, struct ibv_qp_attr *attr, int mask)
+{
+	enum ibv_qp_state state = mask & IBV_QP_STATE ? attr->qp_state : IBV_QPS_UNKNOWN;
+	begin_move(q, state);
+	int error = real.modify_qp(q->ibv, attr, mask);
+	end_move(q, state, error);
+	return error;
+}
+
 int adapter_move(struct qp *q, enum ibv_qp_state state)
 {
+	begin_move(q, state);
 	int error = connection_move(&q->connection, q->ibv, state);
+	end_move(q, state, error);
 	q->ibv->state = q->recovery.state;
 	return error;
 }
@@ -67,8 +98,8 @@ static bool has_room(const struct qp *q, const struct cq *cq)
 
 static bool post_marker(struct qp *q, const struct queue *queue)
 {
-	struct ibv_send_wr *bad_send, send = {.wr_id = MARKER_ID, .opcode = IBV_WR_SEND, .send_flags = IBV_SEND_SIGNALED};
-	struct ibv_recv_wr *bad_receive, receive = {.wr_id = MARKER_ID + 1};
+	struct ibv_send_wr *bad_send, send = {.wr_id = SEND_MARKER, .opcode = IBV_WR_SEND, .send_flags = IBV_SEND_SIGNALED};
+	struct ibv_recv_wr *bad_receive, receive = {.wr_id = RECV_MARKER};
 	if (queue == &q->send)
 		return !q->device->ops.post_send(q->ibv, &send, &bad_send);
 	return !q->device->ops.post_recv(q->ibv, &receive, &bad_receive);
@@ -101,17 +132,15 @@ static int flush_queue(struct qp *q, struct queue *queue)
 
 int adapter_flush(struct qp *q)
 {
-	int error = flush_queue(q, &q->send);
+	int error = acquire(q->takes_sends) ? flush_queue(q, &q->send) : 0;
 	return error ? error : flush_queue(q, &q->recv);
 }
 
 int adapter_reset(struct qp *q)
 {
-	// A provider may delete the QP's completions here, with no lock of its own if the CQ was made for one thread.
+	// A provider may delete the QP's completions here.
 	drain_cqs(q);
-	lock_cqs(q);
 	int error = adapter_move(q, IBV_QPS_RESET);
-	unlock_cqs(q);
 	drain_cqs(q);
 	lock_cqs(q);
 	q->send.marker = MARKER_NONE;

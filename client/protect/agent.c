@@ -23,15 +23,27 @@ static struct {
 	int64_t began, latest;
 } burst;
 
+// has_inherited means that the lists are still those of the parent process.
+static bool has_inherited;
+
 static spinlock waiting_lock;
 static LIST_HEAD(, qp) waiting;
 
-void agent_lock(void)
+static void disown_inherited(void);
+
+static void lock_mutex(void)
 {
 	int state;
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
 	pthread_mutex_lock(&mutex);
 	cancel_state = state;
+}
+
+void agent_lock(void)
+{
+	lock_mutex();
+	if (has_inherited)
+		disown_inherited();
 }
 
 void agent_unlock(void)
@@ -151,7 +163,8 @@ int64_t agent_run(void)
 		announce_burst();
 	if (next_due && now >= next_due)
 		serve_due(now);
-	return earliest(next_due, burst_end());
+	int64_t next_wake = wake_run();
+	return earliest(next_wake, earliest(next_due, burst_end()));
 }
 
 void agent_notice(const struct notice *notice)
@@ -175,10 +188,23 @@ void agent_connected(void)
 	}
 }
 
-// The parent goes on serving the QPs that a child has inherited.
-void agent_forked(void)
+void agent_before_fork(void)
 {
+	lock_mutex();
+}
+
+void agent_after_fork_in_child(void)
+{
+	has_inherited = true;
+	agent_unlock();
+}
+
+// The parent goes on serving the QPs that a child has inherited.
+static void disown_inherited(void)
+{
+	has_inherited = false;
 	unlock(&waiting_lock);
+	wake_cancel_all();
 	while (stop_waiting(NULL))
 		continue;
 	while (!LIST_EMPTY(&connected)) {

@@ -4,7 +4,7 @@
 
 static bool forwards(const struct qp *q)
 {
-	return q->send.posting != DEFERRING;
+	return q->send.posting == PASSING || q->send.posting == LOGGING;
 }
 
 // Returns the request that is being built, or NULL if it is not logged.
@@ -143,10 +143,16 @@ static void wr_start(struct ibv_qp_ex *ex)
 		q->builder->wr_start(ex);
 }
 
-// A batch is posted whole or not at all.
-static int wr_complete(struct ibv_qp_ex *ex)
+static int flush_batch(struct qp *q)
 {
-	struct qp *q = record_of(ex);
+	for (uint32_t i = 0; i < q->batch.size && !q->batch.error; i++)
+		flush_send(q, request_at(&q->send, relaxed(q->send.tail) + i)->wr_id);
+	return q->batch.error;
+}
+
+// A batch is posted whole or not at all.
+static int post_batch(struct qp *q, struct ibv_qp_ex *ex)
+{
 	uint32_t start = relaxed(q->send.tail);
 	int error = q->batch.error;
 	if (!error)
@@ -157,6 +163,13 @@ static int wr_complete(struct ibv_qp_ex *ex)
 		release(q->send.tail, start);
 	else if (q->batch.error)
 		agent_doubt(q, "it posted a batch of requests that cannot be logged");
+	return error;
+}
+
+static int wr_complete(struct ibv_qp_ex *ex)
+{
+	struct qp *q = record_of(ex);
+	int error = q->send.posting == FLUSHING ? flush_batch(q) : post_batch(q, ex);
 	unlock(&q->send.lock);
 	return error;
 }
@@ -192,4 +205,14 @@ bool builder_attach(struct qp *q, struct ibv_qp_ex *ex)
 	REPLACE(wr_complete);
 	REPLACE(wr_abort);
 	return true;
+}
+
+// mlx5 refuses batches outside RTS by writing another function over wr_complete.
+void builder_reattach(struct qp *q)
+{
+	struct ibv_qp_ex *ex = (struct ibv_qp_ex *)q->ibv;
+	if (ex->wr_complete == wr_complete)
+		return;
+	q->builder->wr_complete = ex->wr_complete;
+	ex->wr_complete = wr_complete;
 }

@@ -67,6 +67,8 @@ void log_start(struct qp *q)
 	start(&q->send);
 	start(&q->recv);
 	release(q->doubt, NULL);
+	release(q->replay, NO_REPLAY);
+	release(q->omitted, 0);
 	release(q->mode, TRACKING);
 	unlock_cqs(q);
 	unlock_queues(q);
@@ -139,6 +141,8 @@ void log_mark_answered(struct qp *q)
 	uint32_t flushed = 0;
 	for (uint32_t i = end; i != send->posted; i++)
 		flushed += !(request_at(send, i)->marks & EXECUTED);
+	if (q->recv.cq == send->cq)
+		flushed += q->recv.posted - relaxed(q->recv.head);
 	if (send->hidden.end >= flushed && send->cq->demand <= (size_t)send->cq->ibv->cqe)
 		FOR_REQUESTS(i, send, end)
 			request_at(send, i)->marks |= ANSWERED;
@@ -203,8 +207,8 @@ static void fail_requests(struct qp *q, struct queue *queue, uint32_t first, con
 	}
 }
 
-// Moves the QP to ERR, and gives each of its requests an error, in order.
-static void fail(struct qp *q)
+// Leaves the QP in ERR. It returns true if it has dropped the adapter's errors, so that all must be made up.
+static bool enter_error(struct qp *q)
 {
 	struct recovery *r = &q->recovery;
 	adapter_move(q, IBV_QPS_ERR);
@@ -218,7 +222,15 @@ static void fail(struct qp *q)
 		adapter_move(q, IBV_QPS_INIT);
 		adapter_move(q, IBV_QPS_ERR);
 	}
+	return made_up;
+}
 
+// Moves a QP whose posts are deferred to ERR, and gives each of its requests an error, in order.
+static void fail(struct qp *q)
+{
+	struct recovery *r = &q->recovery;
+	bool made_up = enter_error(q);
+	lock_queues(q);
 	lock_cqs(q);
 	bool of_receive = !may_be_transport(r->error.status) && relaxed(q->recv.head) != relaxed(q->recv.tail) &&
 			  request_at(&q->recv, relaxed(q->recv.head))->wr_id == r->error.wr_id;
@@ -233,10 +245,14 @@ static void fail(struct qp *q)
 	release(q->mode, IGNORING);
 	release(q->replay, NO_REPLAY);
 	release(q->omitted, 0);
+	release(q->send.head, relaxed(q->send.tail));
 	unlock_cqs(q);
+	q->send.posting = acquire(q->takes_sends) ? PASSING : FLUSHING;
+	q->recv.posting = PASSING;
+	unlock_queues(q);
 	log_forget_errors(q);
-	if (q->send.cq->ibv->channel || q->recv.cq->ibv->channel)
-		adapter_flush(q);
+	wake_soon(q->send.cq);
+	wake_soon(q->recv.cq);
 	q->ibv->state = IBV_QPS_ERR;
 }
 
@@ -261,10 +277,12 @@ bool log_end(struct qp *q)
 	if (fails) {
 		defer(&q->send);
 		defer(&q->recv);
-		fail(q);
+	} else {
+		q->send.posting = PASSING;
+		q->recv.posting = PASSING;
 	}
-	q->send.posting = PASSING;
-	q->recv.posting = PASSING;
 	unlock_queues(q);
+	if (fails)
+		fail(q);
 	return fails;
 }

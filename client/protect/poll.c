@@ -152,9 +152,11 @@ static struct queue *keeper_of(struct qp *q, const struct cq *cq, uint64_t wr_id
 
 static void take_error(struct cq *cq, struct qp *q, const struct ibv_wc *wc)
 {
-	if (wc->wr_id == MARKER_ID || wc->wr_id == MARKER_ID + 1) {
+	if (wc->wr_id == WAKE_MARKER) {
+		release(cq->woken, true);
+	} else if (wc->wr_id == SEND_MARKER || wc->wr_id == RECV_MARKER) {
 		if (q)
-			(wc->wr_id == MARKER_ID ? &q->send : &q->recv)->marker = MARKER_SEEN;
+			(wc->wr_id == SEND_MARKER ? &q->send : &q->recv)->marker = MARKER_SEEN;
 	} else if (q && hides(q, wc->status)) {
 		completions_add(&keeper_of(q, cq, wc->wr_id)->hidden, wc);
 	} else {
@@ -260,8 +262,16 @@ void unlock_cqs(struct qp *q)
 		unlock(&q->recv.cq->lock);
 }
 
+bool has_backlog(struct cq *cq)
+{
+	lock(&cq->lock);
+	bool any = cq->backlog.first != cq->backlog.end;
+	unlock(&cq->lock);
+	return any;
+}
+
 // Other QPs may keep filling a shared CQ, so this takes no more than the CQ can have held.
-static void drain(struct cq *cq)
+void drain_cq(struct cq *cq)
 {
 	struct ibv_wc wc[DRAIN_BATCH];
 	lock(&cq->lock);
@@ -274,9 +284,9 @@ static void drain(struct cq *cq)
 
 void drain_cqs(struct qp *q)
 {
-	drain(q->send.cq);
+	drain_cq(q->send.cq);
 	if (q->send.cq != q->recv.cq)
-		drain(q->recv.cq);
+		drain_cq(q->recv.cq);
 }
 
 static void purge(struct completions *list, uint32_t qpn)

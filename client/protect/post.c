@@ -146,6 +146,24 @@ static int defer_sends(struct qp *q, struct ibv_send_wr *wr, struct ibv_send_wr 
 	return error;
 }
 
+void flush_send(struct qp *q, uint64_t wr_id)
+{
+	struct cq *cq = q->send.cq;
+	lock(&cq->lock);
+	completions_add(&cq->backlog, &(struct ibv_wc){.wr_id = wr_id, .status = IBV_WC_WR_FLUSH_ERR, .qp_num = q->ibv->qp_num});
+	unlock(&cq->lock);
+	wake_soon(cq);
+}
+
+static int post_unlogged(struct qp *q, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
+{
+	if (q->send.posting == PASSING)
+		return q->device->ops.post_send(q->ibv, wr, bad);
+	for (; wr; wr = wr->next)
+		flush_send(q, wr->wr_id);
+	return 0;
+}
+
 int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
 {
 	struct qp *q = record_of(qp);
@@ -154,7 +172,7 @@ int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **ba
 	lock(&q->send.lock);
 	if (unlikely(q->send.posting == DEFERRING))
 		return defer_sends(q, wr, bad);
-	int error = q->send.posting == LOGGING ? log_and_post_send(q, wr, bad) : q->device->ops.post_send(qp, wr, bad);
+	int error = q->send.posting == LOGGING ? log_and_post_send(q, wr, bad) : post_unlogged(q, wr, bad);
 	unlock(&q->send.lock);
 	return error;
 }

@@ -4,6 +4,7 @@
 //   verbs.c     the functions that take the place of libibverbs's
 //   post.c      logs work requests; builder.c does so for ibv_wr_*, and srq.c for shared queues
 //   poll.c      retires them, and hides errors; poll_ex.c does so for extended CQs
+//   wake.c      wakes a completion channel for completions that the adapter does not have
 //   recover.c   the protocol between the two ends
 //   log.c       starts and ends the log; settle.c completes what ran, and replay.c posts the rest
 //   adapter.c   what a recovery does with the QP; selftest.c tries that on each adapter
@@ -33,9 +34,18 @@
 #define release(object, value) atomic_store_explicit(&(object), value, memory_order_release)
 
 // A marker is a request of the library's own, which is posted to a QP in ERR to be flushed.
-#define MARKER_ID UINT64_C(0x72646d61646d6b00)
+#define SEND_MARKER UINT64_C(0x72646d61646d6b00)
+#define RECV_MARKER (SEND_MARKER + 1)
+#define WAKE_MARKER (SEND_MARKER + 2)
 
-enum { PSN_MASK = 0xffffff, UNFIT_ID = 1 << 30 };
+enum {
+	PSN_MASK = 0xffffff,
+	UNFIT_ID = 1 << 30,
+	// The agent serves nothing else while it waits so long for a marker.
+	FLUSH_MS = 200,
+	// A step that the adapter has refused is tried again after RETRY_MS.
+	RETRY_MS = 50,
+};
 
 // system.c
 
@@ -148,6 +158,8 @@ struct device {
 	uint32_t serial;
 	enum self_test self_test;
 	int64_t retest_at;
+	// lockless means that the application has promised the provider that no other thread uses its queues.
+	atomic_bool lockless;
 	LIST_HEAD(, cq) cqs;
 	LIST_HEAD(, srq) srqs;
 	LIST_HEAD(, qp) qps;
@@ -155,6 +167,7 @@ struct device {
 	struct ibv_context_ops ops;
 	struct ibv_cq_ex *(*create_cq_ex)(struct ibv_context *, struct ibv_cq_init_attr_ex *);
 	struct ibv_qp *(*create_qp_ex)(struct ibv_context *, struct ibv_qp_init_attr_ex *);
+	struct ibv_td *(*alloc_td)(struct ibv_context *, struct ibv_td_init_attr *);
 };
 
 // A queue of completions. Those from first to end are in use.
@@ -177,6 +190,11 @@ struct cq {
 	// session is held from ibv_start_poll to ibv_end_poll, and guards current.
 	spinlock session;
 	struct ibv_wc current;
+	// woken is set when a WAKE_MARKER is polled.
+	atomic_bool woken;
+	// wake.c's spinlock guards these two.
+	TAILQ_ENTRY(cq) asleep;
+	bool is_asleep;
 };
 
 // The log of a shared receive queue: a hash table of its receives, with as many entries as buckets.
@@ -225,6 +243,7 @@ enum posting {
 	PASSING,   // requests go to the provider
 	LOGGING,   // they go to the log too
 	DEFERRING, // they go only to the log
+	FLUSHING,  // the library makes up their flush, since the provider would refuse them
 };
 
 enum marker { MARKER_NONE, MARKER_POSTED, MARKER_SEEN };
@@ -322,8 +341,7 @@ struct recovery {
 	enum {
 		IN_ADAPTER,
 		IN_LOG_ONLY, // the QP has been reset
-		UNHEARD,     // completions have been made up, and their channel has not been woken
-		SETTLED,
+		SETTLED,     // those that the peer has executed are completed
 	} requests;
 };
 
@@ -345,6 +363,8 @@ struct qp {
 	struct queue send, recv;
 	// srq is NULL unless the QP is logged and has one. recv then logs nothing.
 	struct srq *srq;
+	// takes_sends means that it has been in RTS since its last reset. mlx5 refuses sends otherwise, even in ERR.
+	atomic_bool takes_sends;
 	uint32_t max_inline;
 	uint8_t mtu_shift;
 	// all_signalled is SIGNALLED if the QP was made with sq_sig_all.
@@ -432,6 +452,10 @@ int log_sges(const struct queue *queue, struct request *r, const struct ibv_sge 
 int log_inline(const struct qp *q, struct request *r, const void *data, size_t length);
 // Takes over the QP's ibv_wr_* functions, and returns false if there is no memory.
 bool builder_attach(struct qp *q, struct ibv_qp_ex *ex);
+// Takes them over again after a move to RESET or RTS. The caller has held the send queue's lock since before the move.
+void builder_reattach(struct qp *q);
+// Makes up the flush of a send that is posted while FLUSHING.
+void flush_send(struct qp *q, uint64_t wr_id);
 
 // srq.c
 
@@ -452,7 +476,9 @@ int poll_cq(struct ibv_cq *cq, int count, struct ibv_wc *wc);
 void poll_attach(struct ibv_cq_ex *ex);
 void lock_cqs(struct qp *q);
 void unlock_cqs(struct qp *q);
-// Moves all completions of the QP's CQs to their backlogs.
+bool has_backlog(struct cq *cq);
+// These move all completions of a CQ, or of the QP's CQs, to the backlog.
+void drain_cq(struct cq *cq);
 void drain_cqs(struct qp *q);
 // Drops the QP's completions from the backlogs, as an adapter does from its CQs.
 void purge_cqs(struct qp *q);
@@ -463,6 +489,16 @@ void end_replay_if_done(struct qp *q);
 void retire_executed(struct qp *q);
 // Reports whether an error can be the path's fault.
 bool may_be_transport(enum ibv_wc_status status);
+
+// wake.c
+
+int req_notify_cq(struct ibv_cq *cq, int solicited_only);
+// Has the agent give an armed CQ its event, if it still has a backlog then. The data path may call it.
+void wake_soon(struct cq *cq);
+// The caller of the rest holds the agent's lock. wake_run returns when it is next due, or 0.
+void wake_cancel(struct cq *cq);
+void wake_cancel_all(void);
+int64_t wake_run(void);
 
 // log.c, settle.c and replay.c. Functions that return a string return NULL, or why a recovery cannot be exact.
 
@@ -503,9 +539,11 @@ int connection_record(struct connection *c, struct ibv_context *context);
 // Finds those values' present indexes. It fails while the port is down.
 int connection_locate(struct connection *c, struct ibv_context *context);
 int connection_move(const struct connection *c, struct ibv_qp *qp, enum ibv_qp_state state);
+// Makes a change that the application asks for.
+int adapter_modify(struct qp *q, struct ibv_qp_attr *attr, int mask);
 int adapter_move(struct qp *q, enum ibv_qp_state state);
 int adapter_query(struct qp *q, struct ibv_qp_attr *attr);
-// Waits until a QP in ERR has flushed both queues, which also wakes their completion channels.
+// Waits until a QP in ERR has flushed both queues.
 int adapter_flush(struct qp *q);
 int adapter_reset(struct qp *q);
 
@@ -541,6 +579,8 @@ void agent_schedule(struct qp *q, int64_t due);
 int64_t agent_run(void);
 void agent_notice(const struct notice *notice);
 void agent_connected(void);
-void agent_forked(void);
+// These go around fork, and touch no record: after ibv_fork_init, a child may lack the pages that they are in.
+void agent_before_fork(void);
+void agent_after_fork_in_child(void);
 
 #endif

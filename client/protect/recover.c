@@ -10,7 +10,6 @@
 #include <stdio.h>
 
 enum {
-	RETRY_MS = 50,    // after a step that the adapter refused
 	REPEAT_MS = 1000, // doubles with each call to a peer that has never answered
 	MAX_DOUBLINGS = 6,
 	// The QPs of a process share one channel, which their repeats must not fill.
@@ -313,35 +312,20 @@ static bool count(struct qp *q)
 	return true;
 }
 
-// Only a real completion wakes a completion channel, and only a QP in ERR gives one without its peer.
-static int wake_owner(struct qp *q)
-{
-	if (!q->send.cq->ibv->channel)
-		return 0;
-	int error = adapter_move(q, IBV_QPS_INIT);
-	if (!error)
-		error = adapter_move(q, IBV_QPS_ERR);
-	if (!error)
-		error = adapter_flush(q);
-	int reset_error = adapter_reset(q);
-	return error ? error : reset_error;
-}
-
 static bool get_ready(struct qp *q)
 {
 	struct recovery *r = &q->recovery;
 	if (r->requests == IN_LOG_ONLY) {
-		uint32_t head = acquire(q->send.head);
 		if (refuse(q, log_settle(q)))
 			return false;
 		q->connection.attr.rq_psn = r->own.fresh_psn;
 		q->connection.attr.sq_psn = r->peer.fresh_psn;
 		r->renumbered = true;
-		r->requests = head == acquire(q->send.head) ? SETTLED : UNHEARD;
+		r->requests = SETTLED;
+		wake_soon(q->send.cq);
 	}
-	if (connection_locate(&q->connection, q->device->context) || (r->requests == UNHEARD && wake_owner(q)))
+	if (connection_locate(&q->connection, q->device->context))
 		return false;
-	r->requests = SETTLED;
 	if (adapter_move(q, IBV_QPS_INIT) || adapter_move(q, IBV_QPS_RTR)) {
 		adapter_reset(q);
 		return false;

@@ -71,15 +71,8 @@ static bool move(struct trial *t, enum ibv_qp_state state)
 	return !connection_move(&t->connection, t->qp, state);
 }
 
-static bool write_completes(struct trial *t, enum ibv_wc_status status)
+static bool completes(struct trial *t, enum ibv_wc_status status)
 {
-	struct ibv_sge sge = {.addr = (uintptr_t)t->memory[0], .length = SIZE, .lkey = t->mr->lkey};
-	struct ibv_send_wr *bad, wr = {
-		.opcode = IBV_WR_RDMA_WRITE, .sg_list = &sge, .num_sge = 1,
-		.wr.rdma = {.remote_addr = (uintptr_t)t->memory[1], .rkey = t->mr->rkey},
-	};
-	if (t->device->ops.post_send(t->qp, &wr, &bad))
-		return false;
 	int64_t deadline = now_ms() + TIMEOUT_MS;
 	for (unsigned waits = 0;; back_off(&waits)) {
 		bool late = now_ms() > deadline;
@@ -88,6 +81,24 @@ static bool write_completes(struct trial *t, enum ibv_wc_status status)
 		if (polled || late)
 			return polled > 0 && wc.status == status;
 	}
+}
+
+// Reports whether a QP that has only been in INIT flushes a receive, as wake.c needs.
+static bool flushes_receive(struct trial *t)
+{
+	struct ibv_recv_wr *bad, wr = {0};
+	return move(t, IBV_QPS_INIT) && !t->device->ops.post_recv(t->qp, &wr, &bad) && move(t, IBV_QPS_ERR) &&
+	       completes(t, IBV_WC_WR_FLUSH_ERR);
+}
+
+static bool write_completes(struct trial *t, enum ibv_wc_status status)
+{
+	struct ibv_sge sge = {.addr = (uintptr_t)t->memory[0], .length = SIZE, .lkey = t->mr->lkey};
+	struct ibv_send_wr *bad, wr = {
+		.opcode = IBV_WR_RDMA_WRITE, .sg_list = &sge, .num_sge = 1,
+		.wr.rdma = {.remote_addr = (uintptr_t)t->memory[1], .rkey = t->mr->rkey},
+	};
+	return !t->device->ops.post_send(t->qp, &wr, &bad) && completes(t, status);
 }
 
 static bool carries_write(struct trial *t, uint32_t psn)
@@ -112,8 +123,7 @@ static enum self_test run(struct trial *t)
 		return NO_LOOPBACK;
 	if (!stops_at(t, first + PACKETS))
 		return NO_LIVE_PSN;
-	bool flushes = move(t, IBV_QPS_RESET) && move(t, IBV_QPS_INIT) && move(t, IBV_QPS_ERR) &&
-		       write_completes(t, IBV_WC_WR_FLUSH_ERR);
+	bool flushes = write_completes(t, IBV_WC_WR_FLUSH_ERR) && move(t, IBV_QPS_RESET) && flushes_receive(t);
 	if (!flushes || !move(t, IBV_QPS_RESET) || !carries_write(t, second))
 		return NO_RESET;
 	return stops_at(t, second + PACKETS) ? PASSED : NO_LIVE_PSN;

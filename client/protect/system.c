@@ -199,9 +199,9 @@ static void after_fork(void)
 	if (acquire(wake_fd) >= 0)
 		close(acquire(wake_fd));
 	release(wake_fd, -1);
+	queued.items = NULL; // The child may lack that page.
 	disconnect();
-	agent_forked();
-	agent_unlock();
+	agent_after_fork_in_child();
 }
 
 // Reads the environment before the application can change it.
@@ -212,5 +212,5 @@ __attribute__((constructor)) static void configure(void)
 		snprintf(address.sun_path, sizeof(address.sun_path), "%s", path);
 	if (text && atoi(text) > 0)
 		hold = atoi(text);
-	pthread_atfork(agent_lock, agent_unlock, after_fork);
+	pthread_atfork(agent_before_fork, agent_unlock, after_fork);
 }

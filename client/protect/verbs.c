@@ -21,6 +21,19 @@ static int bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bin
 	return device->ops.bind_mw(qp, mw, bind);
 }
 
+static struct ibv_td *alloc_td(struct ibv_context *context, struct ibv_td_init_attr *attr)
+{
+	struct device *device = record_of(context);
+	release(device->lockless, true);
+	return device->alloc_td(context, attr);
+}
+
+static bool is_single_threaded(void)
+{
+	const char *setting = getenv("MLX5_SINGLE_THREADED");
+	return setting && !strcmp(setting, "1");
+}
+
 // The inline functions of verbs.h call through the context, so its entries are replaced.
 static void adopt_context(struct ibv_context *context, struct verbs_context *extended)
 {
@@ -29,8 +42,8 @@ static void adopt_context(struct ibv_context *context, struct verbs_context *ext
 	if (!device)
 		return;
 	*device = (struct device){
-		.context = context, .serial = ++serial, .ops = context->ops,
-		.create_cq_ex = extended->create_cq_ex, .create_qp_ex = extended->create_qp_ex,
+		.context = context, .serial = ++serial, .ops = context->ops, .lockless = is_single_threaded(),
+		.create_cq_ex = extended->create_cq_ex, .create_qp_ex = extended->create_qp_ex, .alloc_td = extended->alloc_td,
 	};
 	if (!table_put(&objects, (uintptr_t)context, device)) {
 		free(device);
@@ -40,9 +53,11 @@ static void adopt_context(struct ibv_context *context, struct verbs_context *ext
 	context->ops.post_recv = post_recv;
 	context->ops.post_srq_recv = context->ops.post_srq_recv ? post_srq_recv : NULL;
 	context->ops.poll_cq = poll_cq;
+	context->ops.req_notify_cq = context->ops.req_notify_cq ? req_notify_cq : NULL;
 	context->ops.bind_mw = context->ops.bind_mw ? bind_mw : NULL;
 	extended->create_cq_ex = extended->create_cq_ex ? create_cq_ex : NULL;
 	extended->create_qp_ex = extended->create_qp_ex ? create_qp_ex : NULL;
+	extended->alloc_td = extended->alloc_td ? alloc_td : NULL;
 }
 
 EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
@@ -106,6 +121,7 @@ static bool adopt_cq(struct ibv_cq *ibv)
 static void forget_cq(struct cq *cq)
 {
 	table_remove(&objects, (uintptr_t)cq->ibv, cq);
+	wake_cancel(cq);
 	LIST_REMOVE(cq, of_device);
 	free(cq->backlog.items);
 	free(cq);
@@ -124,10 +140,17 @@ EXPORT struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *
 static struct ibv_cq_ex *create_cq_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr)
 {
 	struct device *device = record_of(context);
-	struct ibv_cq_ex *ex = device->create_cq_ex(context, attr);
-	bool overwrites = (attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS) && (attr->flags & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN);
+	uint32_t flags = attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS ? attr->flags : 0;
 	// A struct ibv_wc has no place for the other fields, such as timestamps.
-	if (ex && !overwrites && !(attr->wc_flags & ~(uint64_t)IBV_WC_STANDARD_FLAGS) && adopt_cq(ibv_cq_ex_to_cq(ex)))
+	if ((flags & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN) || (attr->wc_flags & ~(uint64_t)IBV_WC_STANDARD_FLAGS))
+		return device->create_cq_ex(context, attr);
+	// The agent's thread uses the CQ too. The caller's struct may be of another size, so it is not copied.
+	if (flags)
+		attr->flags &= ~(uint32_t)IBV_CREATE_CQ_ATTR_SINGLE_THREADED;
+	struct ibv_cq_ex *ex = device->create_cq_ex(context, attr);
+	if (flags)
+		attr->flags = flags;
+	if (ex && adopt_cq(ibv_cq_ex_to_cq(ex)))
 		poll_attach(ex);
 	return ex;
 }
@@ -139,8 +162,10 @@ EXPORT int ibv_destroy_cq(struct ibv_cq *ibv)
 	struct cq *cq = record_of(ibv);
 	// The record goes first, since another thread may be given the same address at once.
 	bool leaves = cq && !cq->users;
-	if (leaves)
+	if (leaves) {
 		table_remove(&objects, (uintptr_t)ibv, cq);
+		wake_cancel(cq);
+	}
 	agent_unlock();
 	int error = real.destroy_cq(ibv);
 	if (leaves) {
@@ -204,7 +229,7 @@ EXPORT int ibv_destroy_srq(struct ibv_srq *ibv)
 // QPs
 
 // Returns why a QP cannot be logged, or NULL. attr is NULL if the library did not see it being made.
-static const char *unfit(struct ibv_qp *qp, const struct ibv_qp_init_attr_ex *attr)
+static const char *unfit(struct device *device, struct ibv_qp *qp, const struct ibv_qp_init_attr_ex *attr)
 {
 	const uint32_t known_fields = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
 	const uint64_t known_operations = 2 * IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD - 1;
@@ -212,6 +237,8 @@ static const char *unfit(struct ibv_qp *qp, const struct ibv_qp_init_attr_ex *at
 		return "only InfiniBand and RoCE adapters can be protected";
 	if (qp->qp_type != IBV_QPT_RC)
 		return "only reliable connections (RC) can be protected";
+	if (acquire(device->lockless))
+		return "a thread domain or MLX5_SINGLE_THREADED has turned the provider's locks off";
 	if (!attr)
 		return "it was made through a vendor's interface";
 	if ((attr->comp_mask & ~known_fields) || ((attr->comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS) && attr->create_flags))
@@ -258,7 +285,7 @@ static struct qp *adopt_qp(struct ibv_qp *qp, const struct ibv_qp_init_attr_ex *
 	q->device = device;
 	agent_lock();
 	LIST_INSERT_HEAD(&device->qps, q, of_device);
-	q->unfit = unfit(qp, attr);
+	q->unfit = unfit(device, qp, attr);
 	if (table_put(&objects, (uintptr_t)qp, q)) {
 		if (!q->unfit)
 			q->unfit = start_logging(q, attr);
@@ -391,7 +418,7 @@ static int reset_qp(struct qp *q, struct ibv_qp_attr *attr, int mask)
 	agent_lock();
 	disconnect_qp(q);
 	agent_unlock();
-	int error = real.modify_qp(q->ibv, attr, mask);
+	int error = adapter_modify(q, attr, mask);
 	agent_lock();
 	if (!error)
 		renew(q);
@@ -406,7 +433,7 @@ static int start_sending(struct qp *q, const struct ibv_qp_attr *wanted, int mas
 	struct ibv_qp_attr attr = *wanted;
 	if (r->renumbered)
 		attr.sq_psn = q->connection.attr.sq_psn;
-	int error = acquire(q->mode) == HIDING ? 0 : real.modify_qp(q->ibv, &attr, mask);
+	int error = acquire(q->mode) == HIDING ? 0 : adapter_modify(q, &attr, mask);
 	if (error)
 		return error;
 	keep_attributes(&q->connection.attr, &attr, mask);
@@ -430,7 +457,7 @@ static bool changes_only_rnr_timer(const struct qp *q, enum ibv_qp_state state, 
 static int change_rnr_timer(struct qp *q, struct ibv_qp_attr *attr, int mask)
 {
 	bool deferred = recovery_conceals(q) && acquire(q->mode) == HIDING;
-	int error = deferred ? 0 : real.modify_qp(q->ibv, attr, mask);
+	int error = deferred ? 0 : adapter_modify(q, attr, mask);
 	if (!error)
 		keep_attributes(&q->connection.attr, attr, mask);
 	return error;
@@ -439,7 +466,7 @@ static int change_rnr_timer(struct qp *q, struct ibv_qp_attr *attr, int mask)
 // Follows a QP to INIT or RTR. The agent does not know it yet, so the move needs no lock, and may be slow.
 static int connect_qp(struct qp *q, struct ibv_qp_attr *attr, int mask)
 {
-	int error = real.modify_qp(q->ibv, attr, mask);
+	int error = adapter_modify(q, attr, mask);
 	if (error)
 		return error;
 	agent_lock();
@@ -487,7 +514,7 @@ EXPORT int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 	if (q->recovery.renumbered)
 		changed.sq_psn = q->connection.attr.sq_psn;
 	agent_unlock();
-	return real.modify_qp(qp, &changed, mask);
+	return adapter_modify(q, &changed, mask);
 }
 
 EXPORT int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask, struct ibv_qp_init_attr *init)

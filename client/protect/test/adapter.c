@@ -42,6 +42,8 @@ struct model_qp {
 	enum ibv_qp_state state;
 	bool all_signalled, has_ece, has_failed, flushes_receives, owes_last_wqe_event;
 	struct ring sends, receives;
+	// As on mlx5, sends are refused from a reset until the move to RTS, even in ERR.
+	bool takes_sends;
 	// The requester has sent up to send_psn, has been acknowledged up to acked_psn, and posts at post_psn.
 	uint32_t acked_psn, send_psn, post_psn;
 	unsigned idle_steps, retries;
@@ -233,7 +235,10 @@ static void answer(struct model_qp *q, struct model_qp *peer, struct wqe *w, uin
 	if (!w->executed && is_atomic(w->wr.opcode)) {
 		uint64_t *target = (uint64_t *)source;
 		w->result = *target;
-		*target += w->wr.wr.atomic.compare_add;
+		if (w->wr.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD)
+			*target += w->wr.wr.atomic.compare_add;
+		else if (*target == w->wr.wr.atomic.compare_add)
+			*target = w->wr.wr.atomic.swap;
 	}
 	if (!w->executed)
 		peer->expected_psn += w->packets;
@@ -398,9 +403,7 @@ static int model_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv
 	LOCKED;
 	struct model_qp *q = (struct model_qp *)qp;
 	for (*bad = wr; *bad; *bad = (*bad)->next) {
-		if (q->state < IBV_QPS_RTS)
-			return EINVAL;
-		if (!stage(&q->sends, 0, **bad))
+		if (!q->takes_sends || !stage(&q->sends, 0, **bad))
 			return ENOMEM;
 		commit_send(q);
 	}
@@ -507,6 +510,13 @@ static void wr_atomic_fetch_add(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t ad
 	build(ex, IBV_WR_ATOMIC_FETCH_AND_ADD, rkey, addr, 0)->wr.wr.atomic.compare_add = add;
 }
 
+static void wr_atomic_cmp_swp(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t addr, uint64_t compare, uint64_t swap)
+{
+	struct wqe *w = build(ex, IBV_WR_ATOMIC_CMP_AND_SWP, rkey, addr, 0);
+	w->wr.wr.atomic.compare_add = compare;
+	w->wr.wr.atomic.swap = swap;
+}
+
 static struct wqe *last_built(struct ibv_qp_ex *ex)
 {
 	struct model_qp *q = (struct model_qp *)ex;
@@ -529,6 +539,15 @@ static void wr_set_inline_data(struct ibv_qp_ex *ex, void *data, size_t length)
 	wr_set_sge(ex, 0, (uintptr_t)data, (uint32_t)length);
 }
 
+static void wr_set_inline_data_list(struct ibv_qp_ex *ex, size_t count, const struct ibv_data_buf *buffers)
+{
+	struct ibv_sge sges[MAX_SGES];
+	for (size_t i = 0; i < count; i++)
+		sges[i] = (struct ibv_sge){.addr = (uintptr_t)buffers[i].addr, .length = (uint32_t)buffers[i].length};
+	last_built(ex)->wr.send_flags |= IBV_SEND_INLINE;
+	wr_set_sge_list(ex, count, sges);
+}
+
 static void wr_start(struct ibv_qp_ex *ex)
 {
 	pthread_mutex_lock(&mutex);
@@ -540,6 +559,25 @@ static int wr_complete(struct ibv_qp_ex *ex)
 	for (struct model_qp *q = (struct model_qp *)ex; q->built; q->built--)
 		commit_send(q);
 	return pthread_mutex_unlock(&mutex);
+}
+
+static void wr_abort(struct ibv_qp_ex *ex)
+{
+	((struct model_qp *)ex)->built = 0;
+	pthread_mutex_unlock(&mutex);
+}
+
+static int wr_refuse(struct ibv_qp_ex *ex)
+{
+	wr_abort(ex);
+	return EINVAL;
+}
+
+// mlx5 does so by writing over wr_complete.
+static void allow_sends(struct model_qp *q, bool allowed)
+{
+	q->takes_sends = allowed;
+	q->ex.wr_complete = allowed ? wr_complete : wr_refuse;
 }
 
 // Objects
@@ -611,7 +649,8 @@ static struct ibv_qp *create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr
 		.wr_send = wr_send, .wr_send_imm = wr_send_imm, .wr_rdma_read = wr_rdma_read, .wr_rdma_write = wr_rdma_write,
 		.wr_rdma_write_imm = wr_rdma_write_imm, .wr_atomic_fetch_add = wr_atomic_fetch_add,
 		.wr_set_sge = wr_set_sge, .wr_set_sge_list = wr_set_sge_list, .wr_set_inline_data = wr_set_inline_data,
-		.wr_start = wr_start, .wr_complete = wr_complete,
+		.wr_atomic_cmp_swp = wr_atomic_cmp_swp, .wr_set_inline_data_list = wr_set_inline_data_list,
+		.wr_start = wr_start, .wr_complete = wr_refuse, .wr_abort = wr_abort,
 	};
 	q->all_signalled = attr->sq_sig_all;
 	q->sends = make_ring(attr->cap.max_send_wr);
@@ -692,6 +731,8 @@ static int modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 	}
 	if (mask & IBV_QP_MIN_RNR_TIMER)
 		q->attr.min_rnr_timer = attr->min_rnr_timer;
+	if ((mask & IBV_QP_STATE) && (state == IBV_QPS_RESET || state == IBV_QPS_RTS))
+		allow_sends(q, state == IBV_QPS_RTS);
 	q->has_ece = false;
 	q->state = state;
 	qp->state = state;
@@ -735,10 +776,18 @@ static int get_async_event(struct ibv_context *context, struct ibv_async_event *
 	return -1;
 }
 
+static struct ibv_td *alloc_td(struct ibv_context *context, struct ibv_td_init_attr *attr)
+{
+	static struct ibv_td td;
+	CHECK(!attr->comp_mask);
+	td.context = context;
+	return &td;
+}
+
 static struct ibv_context *open_device(struct ibv_device *device)
 {
 	struct verbs_context *v = allocate(sizeof(*v));
-	*v = (struct verbs_context){.sz = sizeof(*v), .create_cq_ex = create_cq_ex, .create_qp_ex = create_qp_ex};
+	*v = (struct verbs_context){.sz = sizeof(*v), .create_cq_ex = create_cq_ex, .create_qp_ex = create_qp_ex, .alloc_td = alloc_td};
 	v->context = (struct ibv_context){
 		.device = device, .abi_compat = __VERBS_ABI_IS_EXTENDED, .async_fd = open("/dev/null", O_RDONLY | O_NONBLOCK),
 		.ops = {

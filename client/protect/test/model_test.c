@@ -768,6 +768,150 @@ static void test_shared_receives_whose_ids_never_repeat(void)
 	expect_receive(POSTS - SHARED_BUFFERS + 1, IBV_WC_SUCCESS);
 }
 
+// mlx5 gives an event at once for a CQ that is armed while it holds completions, and programs rely on that.
+static void test_one_completion_for_each_event(void)
+{
+	enum { COUNT = 3 };
+	begin(1, CHANNEL | TWO_CQS, DELETES_ON_RESET);
+	struct ibv_cq *cq = ends[0]->qp->send_cq, *woken;
+	start_outage(DEAF_0);
+	for (unsigned i = 0; i < COUNT; i++)
+		post(0, empty_write(i));
+	unsigned taken = 0;
+	for (int ms = 0; ms < 500; ms++) {
+		struct ibv_wc wc;
+		if (ms == 100)
+			heal();
+		simulation_step();
+		if (ibv_get_cq_event(cq->channel, &woken, NULL))
+			continue;
+		if (ibv_poll_cq(cq, 1, &wc))
+			CHECK(wc.wr_id == taken++ && wc.status == IBV_WC_SUCCESS);
+		CHECK(!ibv_req_notify_cq(cq, 0));
+	}
+	CHECK(taken == COUNT);
+}
+
+static void build_write(uint64_t wr_id)
+{
+	struct ibv_qp_ex *ex = ibv_qp_to_qp_ex(ends[0]->qp);
+	ibv_wr_start(ex);
+	ex->wr_id = wr_id;
+	ex->wr_flags = IBV_SEND_SIGNALED;
+	ibv_wr_rdma_write(ex, 0, 0);
+	ibv_wr_set_sge_list(ex, 0, NULL);
+	CHECK(!ibv_wr_complete(ex));
+}
+
+static void test_posts_after_a_recovery_that_failed_midway(void)
+{
+	begin(1, CHANNEL | TWO_CQS | EXTENDED, 0);
+	struct ibv_cq *cq = ends[0]->qp->send_cq, *woken;
+	stall();
+	heal();
+	adapters[0].gid_index = -1;
+	CHECK(await_send(0, 1, HOLD_MS) == IBV_WC_RETRY_EXC_ERR);
+	while (!ibv_get_cq_event(cq->channel, &woken, NULL))
+		continue;
+	CHECK(!ibv_req_notify_cq(cq, 0));
+	post(0, empty_write(2));
+	build_write(3);
+	step_for(RETRY_MS + 1);
+	CHECK(!ibv_get_cq_event(cq->channel, &woken, NULL));
+	CHECK(await_send(0, 2, 1) == IBV_WC_WR_FLUSH_ERR && await_send(0, 3, 1) == IBV_WC_WR_FLUSH_ERR);
+	CHECK(await_send(0, 0, 10) == -1);
+}
+
+static void test_rarer_builders(void)
+{
+	uint64_t target = 5, result = 0;
+	char text[5] = {0};
+	begin(1, TWO_CQS | EXTENDED, 0);
+	struct ibv_qp_ex *ex = ibv_qp_to_qp_ex(ends[0]->qp);
+	start_outage(CUT);
+	ibv_wr_start(ex);
+	ex->wr_flags = 0;
+	ibv_wr_atomic_fetch_add(ex, 0, (uintptr_t)&target, 1);
+	ibv_wr_set_sge(ex, 0, (uintptr_t)&result, sizeof(result));
+	ibv_wr_abort(ex);
+
+	ibv_wr_start(ex);
+	ex->wr_id = 1;
+	ibv_wr_rdma_write(ex, 0, (uintptr_t)text);
+	ibv_wr_set_inline_data_list(ex, 2, (struct ibv_data_buf[]){{"ab", 2}, {"cd", 2}});
+	ex->wr_id = 2;
+	ex->wr_flags = IBV_SEND_SIGNALED;
+	ibv_wr_atomic_cmp_swp(ex, 0, (uintptr_t)&target, 5, 9);
+	ibv_wr_set_sge(ex, 0, (uintptr_t)&result, sizeof(result));
+	CHECK(!ibv_wr_complete(ex) && await_send(0, 0, 100) == -1);
+	heal();
+	CHECK(await_send(0, 2, 100) == IBV_WC_SUCCESS && target == 9 && result == 5 && !strcmp(text, "abcd"));
+}
+
+// NCCL has such a QP, to flush what has arrived in a GPU's memory.
+static void test_qp_that_is_connected_to_itself(void)
+{
+	create_ends(1, TWO_CQS, DELETES_ON_RESET);
+	ends[0]->peer = ends[0]->own;
+	workload_connect(ends[0], 14, 1);
+	let_pair();
+	CHECK(status_of(0) == STATUS_PROTECTED);
+	start_outage(DOWN_0);
+	post(0, empty_write(1));
+	CHECK(await_send(0, 1, 100) == -1);
+	heal();
+	CHECK(await_send(0, 1, 100) == IBV_WC_SUCCESS);
+}
+
+static void test_thread_domain(void)
+{
+	create_ends(1, TWO_CQS, 0);
+	CHECK(ibv_alloc_td(contexts[0], &(struct ibv_td_init_attr){0}));
+	workload_destroy(ends[0]);
+	ends[0] = workload_create(contexts[0], 1, 1, TWO_CQS, 0);
+	ends[0]->peer = ends[1]->own;
+	ends[1]->peer = ends[0]->own;
+	connect_ends();
+	expect_unprotected("locks");
+}
+
+// The owner's next connection must not inherit the bytes that the rest of a WRITE was to make up for.
+static void test_reset_before_the_rest_of_a_write(void)
+{
+	static uint8_t from[1024], to[1024];
+	struct ibv_wc wc;
+	struct ibv_send_wr write = empty_write(1);
+	write.opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
+	write.sg_list = &(struct ibv_sge){.addr = (uintptr_t)from, .length = sizeof(from)};
+	write.num_sge = 1;
+	write.wr.rdma.remote_addr = (uintptr_t)to;
+	begin(1, TWO_CQS, DELETES_ON_RESET);
+	plan.packet = 0;
+	on_packet = cut_at_third_packet;
+	post(0, write);
+	CHECK(await_send(0, 1, 100) == -1);
+	heal();
+	adapters[1].max_payload = 1;
+	while (status_of(1) != STATUS_PROTECTED || !registration_of(ends[1]->qp)->latest.statement.step)
+		simulation_step();
+	struct ibv_send_wr bad = empty_write(2);
+	bad.wr.rdma.rkey = BAD_KEY;
+	post(1, bad);
+	CHECK(await_send(1, 2, 5) == IBV_WC_REM_ACCESS_ERR);
+
+	adapters[1].max_payload = 0;
+	for (int side = 0; side < 2; side++) {
+		move_to(side, IBV_QPS_RESET);
+		move_to(side, IBV_QPS_INIT);
+	}
+	connect_ends();
+	struct ibv_recv_wr *refused, receive = {.wr_id = 3};
+	CHECK(!ibv_post_recv(ends[1]->qp, &receive, &refused));
+	post(0, write);
+	CHECK(await_send(0, 1, 20) == IBV_WC_SUCCESS);
+	CHECK(ibv_poll_cq(ends[1]->qp->recv_cq, 1, &wc) == 1 && wc.byte_len == sizeof(from));
+}
+
 // Returns the milliseconds that so many connections take to recover at once.
 static int64_t recover_many(int count)
 {
@@ -860,6 +1004,12 @@ int main(int argc, char **argv)
 	RUN(test_shared_receives_that_are_all_alike);
 	RUN(test_shared_receives_with_one_id_and_many_buffers);
 	RUN(test_shared_receives_whose_ids_never_repeat);
+	RUN(test_one_completion_for_each_event);
+	RUN(test_posts_after_a_recovery_that_failed_midway);
+	RUN(test_rarer_builders);
+	RUN(test_qp_that_is_connected_to_itself);
+	RUN(test_thread_domain);
+	RUN(test_reset_before_the_rest_of_a_write);
 	for (int seed = 0; seed < (argc > 1 ? atoi(argv[1]) : 1); seed++)
 		test_every_break((uint64_t)seed);
 	printf("%u runs: %u exact after a recovery, %u ended by an atomic's lost answer\n", totals.runs, totals.recovered,
