@@ -1,10 +1,10 @@
-// Measures what the library adds to a post and its completion, on a provider that does nothing.
+// Measures what the library adds to a post and its completion, and to connecting, on a provider that does nothing.
 #include "protect.h"
 
 #include <stdio.h>
 #include <time.h>
 
-enum { REPEATS = 15, REQUESTS = 2000000, DEPTH = 128 };
+enum { REPEATS = 15, REQUESTS = 2000000, DEPTH = 128, CONNECTIONS = 1000 };
 
 static uint64_t completed_id;
 
@@ -18,7 +18,7 @@ static int null_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_
 static int null_poll_cq(struct ibv_cq *cq, int count, struct ibv_wc *wc)
 {
 	(void)cq;
-	*wc = (struct ibv_wc){.wr_id = completed_id, .opcode = IBV_WC_RDMA_WRITE, .qp_num = 17};
+	*wc = (struct ibv_wc){.wr_id = completed_id, .opcode = IBV_WC_RDMA_WRITE};
 	return count;
 }
 
@@ -28,43 +28,75 @@ static struct verbs_context context = {.sz = sizeof(context), .context = {
 }};
 static struct ibv_pd pd = {.context = &context.context};
 static struct ibv_cq cq = {.context = &context.context, .cqe = DEPTH};
-static struct ibv_qp qp = {.context = &context.context, .send_cq = &cq, .recv_cq = &cq, .qp_num = 17, .qp_type = IBV_QPT_RC};
+static struct ibv_qp qps[1 + CONNECTIONS];
+static uint32_t qp_count;
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 static struct ibv_context *open_device(struct ibv_device *d) { return &context.context; }
 static struct ibv_cq *create_cq(struct ibv_context *c, int n, void *a, struct ibv_comp_channel *ch, int v) { return &cq; }
-static struct ibv_qp *create_qp(struct ibv_pd *p, struct ibv_qp_init_attr *attr) { return &qp; }
-struct real real = {.open_device = open_device, .create_cq = create_cq, .create_qp = create_qp};
+static int modify_qp(struct ibv_qp *q, struct ibv_qp_attr *attr, int mask) { return 0; }
 void load_real(void) {}
 
+static struct ibv_qp *create_qp(struct ibv_pd *p, struct ibv_qp_init_attr *attr)
+{
+	struct ibv_qp *qp = &qps[qp_count];
+	*qp = (struct ibv_qp){.context = p->context, .send_cq = &cq, .recv_cq = &cq, .qp_num = qp_count++, .qp_type = IBV_QPT_RC};
+	return qp;
+}
+
+struct real real = {.open_device = open_device, .create_cq = create_cq, .create_qp = create_qp, .modify_qp = modify_qp};
+
+static double thread_ns(void)
+{
+	struct timespec t;
+	clock_gettime(CLOCK_THREAD_CPUTIME_ID, &t);
+	return (double)t.tv_sec * 1e9 + (double)t.tv_nsec;
+}
+
 // Returns the nanoseconds of a post and a poll, in the quickest of several runs.
-static double measure(void)
+static double measure_posts(struct ibv_qp *qp)
 {
 	struct ibv_sge sge = {.length = 4096};
 	struct ibv_send_wr *bad, wr = {.opcode = IBV_WR_RDMA_WRITE, .send_flags = IBV_SEND_SIGNALED, .sg_list = &sge, .num_sge = 1};
 	double best = 1e9;
 	for (int repeat = 0; repeat < REPEATS; repeat++) {
-		struct timespec start, end;
-		clock_gettime(CLOCK_THREAD_CPUTIME_ID, &start);
+		double start = thread_ns();
 		for (wr.wr_id = 0; wr.wr_id < REQUESTS; wr.wr_id++) {
 			struct ibv_wc wc;
-			if (ibv_post_send(&qp, &wr, &bad) || ibv_poll_cq(&cq, 1, &wc) != 1 || wc.wr_id != wr.wr_id)
+			if (ibv_post_send(qp, &wr, &bad) || ibv_poll_cq(&cq, 1, &wc) != 1 || wc.wr_id != wr.wr_id)
 				abort();
 		}
-		clock_gettime(CLOCK_THREAD_CPUTIME_ID, &end);
-		double ns = ((double)(end.tv_sec - start.tv_sec) * 1e9 + (double)(end.tv_nsec - start.tv_nsec)) / REQUESTS;
+		double ns = (thread_ns() - start) / REQUESTS;
 		best = ns < best ? ns : best;
 	}
 	return best;
 }
 
+// Returns the microseconds of making and connecting a QP. The first one starts the agent's thread.
+static double measure_connections(void)
+{
+	double start = thread_ns();
+	for (int i = 0; i < CONNECTIONS; i++) {
+		struct ibv_qp *qp = ibv_create_qp(&pd, &(struct ibv_qp_init_attr){.cap = {DEPTH, DEPTH, 1, 1, 0}});
+		for (enum ibv_qp_state state = IBV_QPS_INIT; state <= IBV_QPS_RTS; state++)
+			ibv_modify_qp(qp, &(struct ibv_qp_attr){.qp_state = state}, IBV_QP_STATE);
+	}
+	double spent = thread_ns() - start;
+	// This keeps the agent from announcing them, which the provider could not answer.
+	agent_lock();
+	if (agent_count() != CONNECTIONS)
+		abort();
+	return spent / 1000 / CONNECTIONS;
+}
+
 int main(void)
 {
-	double bare = measure();
+	double bare = measure_posts(&(struct ibv_qp){.context = &context.context});
 	ibv_create_cq(ibv_open_device(&device), DEPTH, NULL, NULL, 0);
 	struct qp *q = record_of(ibv_create_qp(&pd, &(struct ibv_qp_init_attr){.cap = {.max_send_wr = DEPTH, .max_send_sge = 1}}));
-	double logged = measure();
+	double logged = measure_posts(q->ibv);
 	if (q->doubt || q->send.head != REPEATS * REQUESTS)
 		abort();
 	printf("BenchmarkProtectedPost\t%.1f ns bare\t%.1f ns protected\t%.1f ns added\n", bare, logged, logged - bare);
+	printf("BenchmarkProtectedConnection\t%.1f µs added\n", measure_connections());
 }
