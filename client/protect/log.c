@@ -149,6 +149,17 @@ void log_mark_answered(struct qp *q)
 	unlock(&send->cq->lock);
 }
 
+bool log_ends_with_read(struct qp *q)
+{
+	lock(&q->send.cq->lock);
+	uint8_t opcode = q->retired_opcode;
+	FOR_REQUESTS(i, &q->send, q->send.posted)
+		if (request_at(&q->send, i)->marks & ANSWERED)
+			opcode = request_at(&q->send, i)->opcode;
+	unlock(&q->send.cq->lock);
+	return opcode == IBV_WR_RDMA_READ;
+}
+
 void log_forget_errors(struct qp *q)
 {
 	lock_cqs(q);

@@ -42,6 +42,7 @@ static inline void retire_oldest(struct qp *q)
 	const struct request *r = request_at(&q->send, head);
 	q->head_psn += packets_of(q, r);
 	q->send.receives += uses_receive(r);
+	q->retired_opcode = r->opcode;
 	release(q->send.head, head + 1);
 }
 

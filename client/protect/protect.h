@@ -331,6 +331,8 @@ struct recovery {
 	int64_t held_since;
 	// strikes counts that request's failures that no outage explains.
 	unsigned strikes;
+	// unexplained means that the latest failure is one of those.
+	bool unexplained;
 	// error is what the application gets if the recovery fails. Its qp_num is 0 unless the adapter gave it.
 	struct ibv_wc error;
 	// failure has UPDATE_FAILED and UPDATE_TIMED_OUT, as far as they hold for this recovery.
@@ -372,6 +374,8 @@ struct qp {
 
 	// The send CQ's lock guards these. head_psn is the first PSN of the oldest request.
 	uint32_t head_psn;
+	// retired_opcode is that of the request before the oldest.
+	uint8_t retired_opcode;
 	// During a replay, requests before replay_end may be WATCHED or EXECUTED.
 	_Atomic enum replay replay;
 	uint32_t replay_start, replay_end;
@@ -518,6 +522,8 @@ bool log_fits_cqs(struct qp *q);
 const char *log_diagnose(struct qp *q);
 // Marks the unsignalled sends that a complete flush has left out.
 void log_mark_answered(struct qp *q);
+// Reports whether the last send that the adapter completed was a READ. It follows log_mark_answered.
+bool log_ends_with_read(struct qp *q);
 // Returns the receives that the QP has flushed to its SRQ, and tells the peer whether there was one.
 const char *log_return_shared(struct qp *q);
 // Drops the hidden errors once the QP has been reset.

@@ -284,8 +284,8 @@ static bool stop(struct qp *q)
 	adapter_move(q, IBV_QPS_ERR);
 	r->failure = working ? 0 : UPDATE_FAILED | (r->error.status == IBV_WC_RETRY_EXC_ERR ? UPDATE_TIMED_OUT : 0);
 	note_outage(q);
-	if (r->error.status != IBV_WC_RETRY_EXC_ERR && !connection_locate(&q->connection, q->device->context))
-		r->strikes++;
+	r->unexplained = r->error.status != IBV_WC_RETRY_EXC_ERR && !connection_locate(&q->connection, q->device->context);
+	r->strikes += r->unexplained;
 	return !refuse(q, r->strikes >= MAX_STRIKES ? own_fault : NULL);
 }
 
@@ -296,6 +296,10 @@ static bool count(struct qp *q)
 	if (adapter_flush(q) || adapter_query(q, &before) || refuse(q, log_diagnose(q)))
 		return false;
 	log_mark_answered(q);
+	// If Soft-RoCE gets a READ's answer out of sequence, it lets the READ succeed without its data and fails
+	// the QP. The flushes are then the application's only warning.
+	if (r->unexplained && r->error.status == IBV_WC_WR_FLUSH_ERR && log_ends_with_read(q))
+		return !refuse(q, "it failed for no known reason after a READ, whose data is in doubt");
 	r->requests = IN_LOG_ONLY;
 	if (adapter_reset(q))
 		return !refuse(q, "the adapter could not reset it");

@@ -52,11 +52,12 @@ static unsigned style_of(int qp)
 {
 	static const unsigned styles[] = {0, EXTENDED | CHANNEL | TWO_CQS | SAME_IDS, SHARED_RQ | CHANNEL};
 	unsigned style = styles[qp % 3] | NEVER_EMPTY;
-	// Of the guests' kernels, only this one flushes a shared receive that it was filling.
+	// Of the guests' kernels, only this one gets long READs and shared receives through a loss of packets.
 	struct utsname system;
 	CHECK(!uname(&system));
-	bool flushes = !strncmp(system.release, "6.1.", 4);
-	return (style & SHARED_RQ) && !flushes ? style | SHORT_SENDS : style;
+	if (!strncmp(system.release, "6.1.", 4))
+		return style;
+	return style | SHORT_READS | (style & SHARED_RQ ? SHORT_SENDS : 0);
 }
 
 int main(int argc, char **argv)

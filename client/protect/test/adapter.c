@@ -410,6 +410,12 @@ static int model_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv
 	return 0;
 }
 
+void model_lose_sequence(struct ibv_qp *qp)
+{
+	LOCKED;
+	fail_send((struct model_qp *)qp, IBV_WC_SUCCESS);
+}
+
 int model_post_directly(struct ibv_qp *qp, struct ibv_send_wr *wr)
 {
 	return model_post_send(qp, wr, &wr);

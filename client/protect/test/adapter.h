@@ -50,6 +50,8 @@ void model_reset(unsigned quirks);
 void model_step(void);
 // Returns the number of receives in an SRQ.
 unsigned model_shared_receives(struct ibv_srq *srq);
+// Lets the oldest send succeed and fails the QP, as Soft-RoCE does if an answer is out of sequence.
+void model_lose_sequence(struct ibv_qp *qp);
 // Posts as a program does that bypasses libibverbs.
 int model_post_directly(struct ibv_qp *qp, struct ibv_send_wr *wr);
 // Polls one completion likewise.

@@ -695,6 +695,20 @@ static void test_disconnect_behind_a_read(void)
 	CHECK(await_send(0, 1, 1) == IBV_WC_SUCCESS && await_send(0, 2, 1) == IBV_WC_WR_FLUSH_ERR);
 }
 
+static void test_read_that_succeeds_as_its_qp_fails(void)
+{
+	for (unsigned flags = 0; flags <= IBV_SEND_SIGNALED; flags += IBV_SEND_SIGNALED) {
+		if (flags)
+			finish();
+		begin(1, TWO_CQS, FLUSHES_LATE);
+		post(0, (struct ibv_send_wr){.wr_id = 1, .opcode = IBV_WR_RDMA_READ, .send_flags = flags});
+		post(0, empty_write(2));
+		model_lose_sequence(ends[0]->qp);
+		CHECK(!flags || await_send(0, 1, 1) == IBV_WC_SUCCESS);
+		CHECK(await_send(0, 2, 100) == IBV_WC_WR_FLUSH_ERR && reason_has(0, "in doubt"));
+	}
+}
+
 // Cuts a SEND of request 1 amid its packets, lets the path return, and returns its status.
 static int cut_send(void)
 {
@@ -1000,6 +1014,7 @@ int main(int argc, char **argv)
 	RUN(test_read_that_was_cut_amid_its_answer);
 	RUN(test_requests_behind_a_read_that_nobody_polls);
 	RUN(test_disconnect_behind_a_read);
+	RUN(test_read_that_succeeds_as_its_qp_fails);
 	RUN(test_adapter_that_loses_a_shared_receive);
 	RUN(test_shared_receives_that_are_all_alike);
 	RUN(test_shared_receives_with_one_id_and_many_buffers);
