@@ -40,6 +40,14 @@ func (n *Node) Relay(now time.Time, r *Relay, done func(Receipt)) {
 		}
 		to := &remote{port: p, route: r.Route}
 		to.route.GIDIndex = local.GIDIndex
+		if to.isLoopback() {
+			sender := local.Addr
+			if !r.Route.Remote.GID.IsValid() {
+				sender.GID = netip.Addr{} // Such a route has no global header.
+			}
+			done(p.handOver(sender, r.Parcel))
+			return
+		}
 		ask(to, &relayRequest{r.Parcel}, func(answer *relayAnswer) {
 			if answer == nil {
 				answer = new(relayAnswer)
@@ -58,11 +66,15 @@ func (n *Node) allowRelay(sender *remote) bool {
 }
 
 func (p *port) serveRelay(route mad.Route, request *relayRequest, answer func(body)) {
-	var receipt Receipt
-	if p.node.deliver != nil {
-		receipt = p.node.deliver(p.id, route.Remote, request.parcel)
+	answer(&relayAnswer{p.handOver(route.Remote, request.parcel)})
+}
+
+// handOver gives a parcel to the node's own QPs.
+func (p *port) handOver(sender mad.Addr, parcel Parcel) Receipt {
+	if p.node.deliver == nil {
+		return 0
 	}
-	answer(&relayAnswer{receipt})
+	return p.node.deliver(p.id, sender, parcel)
 }
 
 type relayRequest struct{ parcel Parcel }

@@ -41,3 +41,22 @@ func TestRelay(t *testing.T) {
 		})
 	}
 }
+
+func TestRelayToItsOwnPortNeedsNoFabric(t *testing.T) {
+	const taken = 7
+	f := newFabric(1, 1, 1)
+	m := f.machines[0]
+	own := m.ports[0]
+	own.cut()
+	m.node.deliver = func(_ PortID, sender mad.Addr, _ Parcel) Receipt {
+		if sender != own.addr {
+			t.Errorf("got a parcel from %v", sender)
+		}
+		return taken
+	}
+	var got Receipt
+	m.node.Relay(f.now, &Relay{Port: own.id(), Route: own.route(), Source: own.addr.GID}, func(receipt Receipt) { got = receipt })
+	if got != taken {
+		t.Errorf("got receipt %d, want %d", got, taken)
+	}
+}
