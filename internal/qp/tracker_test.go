@@ -1,6 +1,7 @@
 package qp
 
 import (
+	"runtime"
 	"testing"
 	"time"
 
@@ -121,4 +122,28 @@ func TestAHealthyQPsLifeAllocatesNothing(t *testing.T) {
 	if got, _ := tracker.Lookup(5); got != (Info{QPN: 5, State: StateHealthy}) {
 		t.Errorf("a new QP has inherited from an old one: %+v", got)
 	}
+}
+
+func TestAStormLeavesNoMemoryBehind(t *testing.T) {
+	heap := func() int {
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&stats)
+		return int(stats.HeapAlloc)
+	}
+	now := time.Unix(1e9, 0)
+	tracker := NewTracker(Adapter{CounterDelay: time.Second})
+	before := heap()
+	for _, kind := range []Kind{Failed, Destroyed} {
+		for qpn := range uint32(10000) {
+			tracker.Observe(&Observation{Time: now, Kind: kind, QPN: qpn})
+		}
+		tracker.CountedBy(now)
+		tracker.Flush(now)
+	}
+	tracker.Flush(now.Add(time.Minute))
+	if kept := heap() - before; kept > 100<<10 {
+		t.Errorf("the tracker keeps %d bytes", kept)
+	}
+	runtime.KeepAlive(tracker)
 }

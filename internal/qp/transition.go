@@ -84,6 +84,24 @@ func (t *Tracker) prune(now time.Time) {
 	oldest := now.Add(-t.attribution.delay)
 	maps.DeleteFunc(t.lastFailure, func(_ uint32, r *record) bool { return r.ended.Before(oldest) })
 	maps.DeleteFunc(t.destroyed, func(_ uint32, at time.Time) bool { return at.Before(oldest) })
+
+	t.records = compact(t.records)
+	t.reported = compact(t.reported)
+	t.lastFailure = compact(t.lastFailure)
+	t.destroyed = compact(t.destroyed)
+	t.unread = compact(t.unread)
+	t.unweighed = compact(t.unweighed)
+	t.attribution.recent = compact(t.attribution.recent)
+}
+
+// compact returns a copy of m if that is cheap to make. A map never gives back the room
+// that it took for a large job.
+func compact[K comparable, V any](m map[K]V) map[K]V {
+	const few = 32
+	if len(m) > few {
+		return m
+	}
+	return maps.Collect(maps.All(m))
 }
 
 func (t *Tracker) reportOngoing(list []Transition, r *record, now time.Time) []Transition {
