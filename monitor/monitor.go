@@ -91,6 +91,8 @@ type Monitor struct {
 	policy  *policy.Policy
 	sources registry
 	pending commit
+	// changesCommitted is when a change or an action was last committed.
+	changesCommitted time.Time
 	// recorded is closed when the history has grown.
 	recorded chan struct{}
 	tasks    sync.WaitGroup

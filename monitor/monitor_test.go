@@ -387,3 +387,35 @@ func TestSummariesArePacedAndEndWithThePresentState(t *testing.T) {
 		}
 	})
 }
+
+func TestApplicationsShareCommitsAndHoldUpNoOtherAlert(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const pause = 50 * time.Millisecond
+		events := make(chan event.Event)
+		r := start(t, t.TempDir(), nil, &source{name: "qps", run: func(_ context.Context, sink eventsrc.Sink) error {
+			for e := range events {
+				sink.Emit(e)
+			}
+			return nil
+		}})
+		defer close(events)
+		overflow := func(pid int) event.Event {
+			return event.Event{Kind: event.CQError, Subject: event.Subject{Device: "mlx5_0"}, Owner: event.Owner{PID: pid, Comm: "app"}}
+		}
+		sentAfter := func(e event.Event, wait time.Duration, want int) {
+			t.Helper()
+			events <- e
+			time.Sleep(wait)
+			synctest.Wait()
+			r.mu.Lock()
+			defer r.mu.Unlock()
+			if len(r.remote) != want {
+				t.Fatalf("the receivers got %q, want %d changes", r.remote, want)
+			}
+		}
+		sentAfter(overflow(1), pause, 1)
+		sentAfter(overflow(2), pause, 1)
+		sentAfter(event.Event{Kind: event.DeviceFatal, Subject: event.Subject{PCI: "0000:5e:00.0"}}, pause, 3)
+		sentAfter(overflow(3), 5*pause, 4)
+	})
+}

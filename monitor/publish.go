@@ -18,6 +18,9 @@ import (
 const (
 	changeDelay  = 20 * time.Millisecond
 	historyDelay = time.Second
+	// applicationGap is the least time between two commits for applications' incidents.
+	// A user's crash loop must not keep the disk and a core busy.
+	applicationGap = 250 * time.Millisecond
 	// diskTimeout is how long alerts and undos wait for a disk that hangs.
 	diskTimeout = 5 * time.Second
 )
@@ -46,7 +49,11 @@ func (m *Monitor) publish(out policy.Output, now time.Time) {
 		if out.Changes[i].State == event.Resolved {
 			m.pending.batch.LogIncident(&out.Changes[i])
 		}
-		m.commitBy(now.Add(changeDelay))
+		due := now.Add(changeDelay)
+		if out.Changes[i].OfApplication() {
+			due = times.Latest(due, m.changesCommitted.Add(applicationGap))
+		}
+		m.commitBy(due)
 	}
 	for i := range out.Notices {
 		for _, r := range m.w.Recorders {
@@ -99,6 +106,7 @@ func (m *Monitor) commit(ctx context.Context) {
 	if len(c.changes)+len(c.actions) == 0 {
 		m.w.Store.Commit(&c.batch, nil)
 	} else {
+		m.changesCommitted = time.Now()
 		release, act := m.w.Outbox.Enqueue(&c.batch, c.changes), m.cfg.Act
 		await := m.write(&c.batch)
 		m.tasks.Go(func() {
