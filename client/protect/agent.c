@@ -214,7 +214,7 @@ static void disown_inherited(void)
 		q->send.posting = PASSING;
 		q->recv.posting = PASSING;
 		release(q->mode, IGNORING);
-		if (q->unfit)
+		if (!q->send.cq)
 			continue;
 		// The threads that held these do not exist here.
 		unlock_cqs(q);

@@ -66,6 +66,7 @@ void log_start(struct qp *q)
 	lock_cqs(q);
 	start(&q->send);
 	start(&q->recv);
+	q->after_long_read = false;
 	release(q->doubt, NULL);
 	release(q->replay, NO_REPLAY);
 	release(q->omitted, 0);
@@ -149,15 +150,15 @@ void log_mark_answered(struct qp *q)
 	unlock(&send->cq->lock);
 }
 
-bool log_ends_with_read(struct qp *q)
+bool log_ends_with_long_read(struct qp *q)
 {
 	lock(&q->send.cq->lock);
-	uint8_t opcode = q->retired_opcode;
+	bool found = q->after_long_read;
 	FOR_REQUESTS(i, &q->send, q->send.posted)
-		if (request_at(&q->send, i)->marks & ANSWERED)
-			opcode = request_at(&q->send, i)->opcode;
+		if ((request_at(&q->send, i)->marks & (ANSWERED | EXECUTED)) == ANSWERED)
+			found = is_long_read(q, request_at(&q->send, i));
 	unlock(&q->send.cq->lock);
-	return opcode == IBV_WR_RDMA_READ;
+	return found;
 }
 
 void log_forget_errors(struct qp *q)

@@ -42,7 +42,8 @@ static inline void retire_oldest(struct qp *q)
 	const struct request *r = request_at(&q->send, head);
 	q->head_psn += packets_of(q, r);
 	q->send.receives += uses_receive(r);
-	q->retired_opcode = r->opcode;
+	if (!unlikely(r->marks & EXECUTED))
+		q->after_long_read = is_long_read(q, r);
 	release(q->send.head, head + 1);
 }
 
@@ -272,15 +273,17 @@ bool has_backlog(struct cq *cq)
 }
 
 // Other QPs may keep filling a shared CQ, so this takes no more than the CQ can have held.
-void drain_cq(struct cq *cq)
+int drain_cq(struct cq *cq)
 {
 	struct ibv_wc wc[DRAIN_BATCH];
+	int taken = 0;
 	lock(&cq->lock);
-	for (int taken = 0, polled = DRAIN_BATCH; polled == DRAIN_BATCH && taken <= cq->ibv->cqe; taken += polled) {
+	for (int polled = DRAIN_BATCH; polled == DRAIN_BATCH && taken <= cq->ibv->cqe; taken += polled) {
 		polled = cq->device->ops.poll_cq(cq->ibv, DRAIN_BATCH, wc);
 		take_into_backlog(cq, wc, polled);
 	}
 	unlock(&cq->lock);
+	return taken;
 }
 
 void drain_cqs(struct qp *q)
@@ -301,8 +304,11 @@ static void purge(struct completions *list, uint32_t qpn)
 
 void purge_cqs(struct qp *q)
 {
+	if (!q->send.cq)
+		return;
+	uint32_t qpn = (uint32_t)q->id & ~(uint32_t)UNFIT_ID;
 	lock_cqs(q);
-	purge(&q->send.cq->backlog, (uint32_t)q->id);
-	purge(&q->recv.cq->backlog, (uint32_t)q->id);
+	purge(&q->send.cq->backlog, qpn);
+	purge(&q->recv.cq->backlog, qpn);
 	unlock_cqs(q);
 }

@@ -183,7 +183,7 @@ struct cq {
 	// backlog comes before whatever the provider's CQ holds.
 	struct completions backlog;
 	LIST_ENTRY(cq) of_device;
-	// users counts its logged QPs' queues.
+	// users counts the queues whose records point to it.
 	unsigned users;
 	// demand is the room that its QPs would need if all their queues were flushed.
 	size_t demand;
@@ -331,8 +331,6 @@ struct recovery {
 	int64_t held_since;
 	// strikes counts that request's failures that no outage explains.
 	unsigned strikes;
-	// unexplained means that the latest failure is one of those.
-	bool unexplained;
 	// error is what the application gets if the recovery fails. Its qp_num is 0 unless the adapter gave it.
 	struct ibv_wc error;
 	// failure has UPDATE_FAILED and UPDATE_TIMED_OUT, as far as they hold for this recovery.
@@ -374,8 +372,8 @@ struct qp {
 
 	// The send CQ's lock guards these. head_psn is the first PSN of the oldest request.
 	uint32_t head_psn;
-	// retired_opcode is that of the request before the oldest.
-	uint8_t retired_opcode;
+	// after_long_read means that the last send that the adapter completed was a READ of several packets.
+	bool after_long_read;
 	// During a replay, requests before replay_end may be WATCHED or EXECUTED.
 	_Atomic enum replay replay;
 	uint32_t replay_start, replay_end;
@@ -447,6 +445,11 @@ static inline uint32_t packets_of(const struct qp *q, const struct request *r)
 	return bytes && !is_atomic(r->opcode) ? ((bytes - 1) >> q->mtu_shift) + 1 : 1;
 }
 
+static inline bool is_long_read(const struct qp *q, const struct request *r)
+{
+	return r->opcode == IBV_WR_RDMA_READ && packets_of(q, r) > 1;
+}
+
 // post.c and builder.c
 
 int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad);
@@ -481,8 +484,8 @@ void poll_attach(struct ibv_cq_ex *ex);
 void lock_cqs(struct qp *q);
 void unlock_cqs(struct qp *q);
 bool has_backlog(struct cq *cq);
-// These move all completions of a CQ, or of the QP's CQs, to the backlog.
-void drain_cq(struct cq *cq);
+// These move all completions of a CQ, or of the QP's CQs, to the backlog. drain_cq returns their number.
+int drain_cq(struct cq *cq);
 void drain_cqs(struct qp *q);
 // Drops the QP's completions from the backlogs, as an adapter does from its CQs.
 void purge_cqs(struct qp *q);
@@ -522,8 +525,8 @@ bool log_fits_cqs(struct qp *q);
 const char *log_diagnose(struct qp *q);
 // Marks the unsignalled sends that a complete flush has left out.
 void log_mark_answered(struct qp *q);
-// Reports whether the last send that the adapter completed was a READ. It follows log_mark_answered.
-bool log_ends_with_read(struct qp *q);
+// Returns after_long_read, with the sends that log_mark_answered has found.
+bool log_ends_with_long_read(struct qp *q);
 // Returns the receives that the QP has flushed to its SRQ, and tells the peer whether there was one.
 const char *log_return_shared(struct qp *q);
 // Drops the hidden errors once the QP has been reset.

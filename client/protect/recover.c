@@ -284,8 +284,8 @@ static bool stop(struct qp *q)
 	adapter_move(q, IBV_QPS_ERR);
 	r->failure = working ? 0 : UPDATE_FAILED | (r->error.status == IBV_WC_RETRY_EXC_ERR ? UPDATE_TIMED_OUT : 0);
 	note_outage(q);
-	r->unexplained = r->error.status != IBV_WC_RETRY_EXC_ERR && !connection_locate(&q->connection, q->device->context);
-	r->strikes += r->unexplained;
+	if (r->error.status != IBV_WC_RETRY_EXC_ERR && !connection_locate(&q->connection, q->device->context))
+		r->strikes++;
 	return !refuse(q, r->strikes >= MAX_STRIKES ? own_fault : NULL);
 }
 
@@ -298,7 +298,7 @@ static bool count(struct qp *q)
 	log_mark_answered(q);
 	// If Soft-RoCE gets a READ's answer out of sequence, it lets the READ succeed without its data and fails
 	// the QP. The flushes are then the application's only warning.
-	if (r->unexplained && r->error.status == IBV_WC_WR_FLUSH_ERR && log_ends_with_read(q))
+	if (r->error.status == IBV_WC_WR_FLUSH_ERR && log_ends_with_long_read(q))
 		return !refuse(q, "it failed for no known reason after a READ, whose data is in doubt");
 	r->requests = IN_LOG_ONLY;
 	if (adapter_reset(q))
@@ -352,7 +352,7 @@ static bool is_in_error(struct qp *q)
 static bool resume(struct qp *q)
 {
 	struct recovery *r = &q->recovery;
-	// A QP that has failed again in RTR flushes what is posted, and the next recovery takes it from there.
+	// A QP that has failed again in RTR goes straight into the next recovery.
 	if (r->state == IBV_QPS_RTS && adapter_move(q, IBV_QPS_RTS) && !is_in_error(q))
 		return false;
 	r->resumed_at = now_ms();

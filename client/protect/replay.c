@@ -136,10 +136,13 @@ int log_replay_sends(struct qp *q)
 	release(q->replay, replay);
 	q->recovery.requests = IN_ADAPTER;
 	// An error since the reset needs another recovery.
-	if (!q->send.hidden.end && !q->recv.hidden.end)
+	bool missed_rts = q->recovery.state == IBV_QPS_RTS && !acquire(q->takes_sends);
+	if (!missed_rts && !q->send.hidden.end && !q->recv.hidden.end)
 		release(q->mode, GUARDING);
 	unlock_cqs(q);
-	int error = replay == READ_ALONE ? post_next(q) : post_all(q);
+	int error = 0;
+	if (!missed_rts)
+		error = replay == READ_ALONE ? post_next(q) : post_all(q);
 	unlock(&q->send.lock);
 	return error;
 }

@@ -114,6 +114,7 @@ const char *log_settle(struct qp *q)
 	if (!problem) {
 		q->recovery.own.omitted = omitted_bytes(q);
 		q->head_psn = q->recovery.peer.fresh_psn;
+		q->after_long_read = false;
 		q->send.posted = relaxed(q->send.head);
 		release(q->replay, NO_REPLAY);
 	}

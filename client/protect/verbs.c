@@ -258,19 +258,28 @@ static size_t receive_demand(const struct qp *q)
 	return q->srq ? INT32_MAX : q->recv.max_wr;
 }
 
+// Even an unfit QP's completions can be in a backlog. If only one of its CQs has a record, that stands for both.
+static void join_cqs(struct qp *q)
+{
+	struct cq *send = q->ibv->send_cq ? record_of(q->ibv->send_cq) : NULL;
+	struct cq *recv = q->ibv->recv_cq ? record_of(q->ibv->recv_cq) : NULL;
+	if (!send && !recv)
+		return;
+	q->send.cq = send ? send : recv;
+	q->recv.cq = recv ? recv : send;
+	q->send.cq->users++;
+	q->recv.cq->users++;
+}
+
 static const char *start_logging(struct qp *q, const struct ibv_qp_init_attr_ex *attr)
 {
 	bool builds = attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
 	if (!log_create(q, &attr->cap) || (builds && !builder_attach(q, (struct ibv_qp_ex *)q->ibv)))
 		return "there was no memory for its log";
 	q->all_signalled = attr->sq_sig_all ? SIGNALLED : 0;
-	q->send.cq = record_of(q->ibv->send_cq);
-	q->recv.cq = record_of(q->ibv->recv_cq);
 	q->srq = q->ibv->srq ? record_of(q->ibv->srq) : NULL;
 	q->send.cq->demand += q->send.max_wr;
 	q->recv.cq->demand += receive_demand(q);
-	q->send.cq->users++;
-	q->recv.cq->users++;
 	log_start(q);
 	return NULL;
 }
@@ -287,6 +296,7 @@ static struct qp *adopt_qp(struct ibv_qp *qp, const struct ibv_qp_init_attr_ex *
 	LIST_INSERT_HEAD(&device->qps, q, of_device);
 	q->unfit = unfit(device, qp, attr);
 	if (table_put(&objects, (uintptr_t)qp, q)) {
+		join_cqs(q);
 		if (!q->unfit)
 			q->unfit = start_logging(q, attr);
 		q->id = qp_id(device, qp->qp_num) | (q->unfit ? UNFIT_ID : 0);
@@ -324,10 +334,12 @@ static void free_qp(struct qp *q)
 {
 	if (q->send.cq) {
 		purge_cqs(q);
-		q->send.cq->demand -= q->send.max_wr;
-		q->recv.cq->demand -= receive_demand(q);
 		q->send.cq->users--;
 		q->recv.cq->users--;
+	}
+	if (!q->unfit && q->send.cq) {
+		q->send.cq->demand -= q->send.max_wr;
+		q->recv.cq->demand -= receive_demand(q);
 	}
 	LIST_REMOVE(q, of_device);
 	log_free(q);
@@ -404,9 +416,9 @@ static void renew(struct qp *q)
 	agent_remove(q);
 	q->recovery = (struct recovery){0};
 	q->connection.has_ece = false;
+	purge_cqs(q);
 	if (q->unfit)
 		return;
-	purge_cqs(q);
 	// What a provider has left in the CQs is not in the new log.
 	if (was_used(q))
 		drain_cqs(q);

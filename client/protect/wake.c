@@ -8,7 +8,8 @@ static spinlock asleep_lock;
 // asleep has the CQs that are to be woken, the oldest first.
 static TAILQ_HEAD(, cq) asleep = TAILQ_HEAD_INITIALIZER(asleep);
 static size_t asleep_count;
-// Waking fills the backlog, so without a pause it could keep itself going. The agent's lock guards this.
+// A wake that finds traffic fills the backlog, so without a pause it could keep itself going. Traffic wakes the
+// channel anyway. The agent's lock guards this.
 static int64_t pause_ends;
 
 void wake_soon(struct cq *cq)
@@ -72,12 +73,20 @@ static bool flush_receive(struct cq *cq, struct ibv_qp *spare)
 	       !connection_move(&any_port, spare, IBV_QPS_ERR);
 }
 
+static void pause_waking(void)
+{
+	pause_ends = now_ms() + RETRY_MS;
+}
+
 static bool await_marker(struct cq *cq)
 {
 	int64_t deadline = now_ms() + FLUSH_MS;
+	int drained = 0;
 	for (unsigned waits = 0;; back_off(&waits)) {
 		bool late = now_ms() > deadline;
-		drain_cq(cq);
+		drained += drain_cq(cq);
+		if (drained > 1)
+			pause_waking();
 		if (acquire(cq->woken))
 			return true;
 		if (late)
@@ -91,7 +100,8 @@ static bool wake(struct cq *cq)
 	if (!has_backlog(cq))
 		return true;
 	// The marker needs room, and must not be mistaken for an earlier one that came late.
-	drain_cq(cq);
+	if (drain_cq(cq))
+		pause_waking();
 	release(cq->woken, false);
 	struct ibv_pd *pd = ibv_alloc_pd(cq->device->context);
 	if (!pd)
@@ -116,11 +126,12 @@ int64_t wake_run(void)
 		return pause_ends;
 	for (; count; count--) {
 		struct cq *cq = take_oldest();
-		if (!wake(cq))
-			wake_soon(cq);
+		if (wake(cq))
+			continue;
+		wake_soon(cq);
+		pause_waking();
 	}
-	pause_ends = now_ms() + RETRY_MS;
-	return pause_ends;
+	return MAX(pause_ends, now_ms());
 }
 
 // mlx5 gives an event at once if the CQ holds completions, and the backlog is part of the CQ.

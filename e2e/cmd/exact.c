@@ -12,9 +12,6 @@
 #include "../../client/protect/test/workload.c"
 #include "rounds.h"
 
-// The retries last 0.2 s. On Soft-RoCE, 7 of them would mean for ever.
-enum { TIMEOUT = 14, RETRIES = 2 };
-
 static int progress;
 
 static void tell_of_abort(int signal)
@@ -48,16 +45,29 @@ static void run(struct workload **ends, int count)
 	}
 }
 
+static bool is_linux_6_1(void)
+{
+	struct utsname system;
+	CHECK(!uname(&system));
+	return !strncmp(system.release, "6.1.", 4);
+}
+
 static unsigned style_of(int qp)
 {
 	static const unsigned styles[] = {0, EXTENDED | CHANNEL | TWO_CQS | SAME_IDS, SHARED_RQ | CHANNEL};
 	unsigned style = styles[qp % 3] | NEVER_EMPTY;
-	// Of the guests' kernels, only this one gets long READs and shared receives through a loss of packets.
-	struct utsname system;
-	CHECK(!uname(&system));
-	if (!strncmp(system.release, "6.1.", 4))
-		return style;
-	return style | SHORT_READS | (style & SHARED_RQ ? SHORT_SENDS : 0);
+	// On Linux 6.12, Soft-RoCE does not flush a shared receive that it was filling.
+	return (style & SHARED_RQ) && !is_linux_6_1() ? style | SHORT_SENDS : style;
+}
+
+// The retries last about 0.2 s. On Linux 6.12 there are none, since Soft-RoCE's own retransmission can
+// spoil a READ or a sequence of packets there. Each lost packet then takes a recovery.
+static void connect_end(struct workload *w)
+{
+	if (is_linux_6_1())
+		workload_connect(w, 14, 2);
+	else
+		workload_connect(w, 16, 0);
 }
 
 int main(int argc, char **argv)
@@ -75,7 +85,7 @@ int main(int argc, char **argv)
 	exchange(tcp, addresses, count * sizeof *addresses);
 	for (int i = 0; i < count; i++) {
 		ends[i]->peer = addresses[i];
-		workload_connect(ends[i], TIMEOUT, RETRIES);
+		connect_end(ends[i]);
 	}
 	wait_for_peer(tcp);
 	progress = open_progress(port);

@@ -334,7 +334,10 @@ static void step(struct model_qp *q)
 		return;
 	struct wqe *w = next_to_send(q);
 	bool bad_key = w && w == wqe_at(&q->sends, q->sends.head) && w->wr.num_sge && w->sges[0].lkey == BAD_KEY;
-	if (adapter_of(BASE(q)->context)->down || bad_key) {
+	const struct adapter *a = adapter_of(BASE(q)->context);
+	if (a->down && (a->quirks & NAMES_LINK_FAULT)) {
+		fail_send(q, IBV_WC_LOC_QP_OP_ERR);
+	} else if (a->down || bad_key) {
 		enter_error(q);
 	} else if (w) {
 		transmit(q, w);

@@ -16,6 +16,8 @@ enum quirk {
 	STAYS_AMID_ANSWER = 16,
 	// As Soft-RoCE does on Linux 6.12: a shared receive that a QP in ERR was filling is never completed.
 	LOSES_SHARED_RECEIVE = 32,
+	// As Soft-RoCE does on Linux 6.1: a send on a port that is down gets an error of its own, not a flush.
+	NAMES_LINK_FAULT = 64,
 };
 
 struct adapter {

@@ -159,7 +159,7 @@ static struct {
 static bool run_plan(uint64_t seed, unsigned style, struct plan p)
 {
 	snprintf(scene, sizeof(scene), "seed %d, packet %d (%d), step %d (%d)", (int)seed, p.packet, p.first, p.step, p.second);
-	begin(seed, style, seed & 1 ? DELETES_ON_RESET : FLUSHES_LATE | STAYS_AMID_ANSWER);
+	begin(seed, style, NAMES_LINK_FAULT | (seed & 1 ? DELETES_ON_RESET : FLUSHES_LATE | STAYS_AMID_ANSWER));
 	CHECK(status_of(0) == STATUS_PROTECTED && status_of(1) == STATUS_PROTECTED);
 	plan = p;
 	heals_at = 0;
@@ -695,18 +695,85 @@ static void test_disconnect_behind_a_read(void)
 	CHECK(await_send(0, 1, 1) == IBV_WC_SUCCESS && await_send(0, 2, 1) == IBV_WC_WR_FLUSH_ERR);
 }
 
+static void post_long_read(unsigned flags)
+{
+	static uint8_t from[1024], to[1024];
+	struct ibv_sge sge = {.addr = (uintptr_t)to, .length = sizeof(to)};
+	post(0, (struct ibv_send_wr){
+		.wr_id = 1, .opcode = IBV_WR_RDMA_READ, .send_flags = flags, .sg_list = &sge, .num_sge = 1,
+		.wr.rdma.remote_addr = (uintptr_t)from,
+	});
+}
+
 static void test_read_that_succeeds_as_its_qp_fails(void)
 {
-	for (unsigned flags = 0; flags <= IBV_SEND_SIGNALED; flags += IBV_SEND_SIGNALED) {
-		if (flags)
+	for (unsigned i = 0; i < 4; i++) {
+		if (i)
 			finish();
+		bool signalled = i & 1;
 		begin(1, TWO_CQS, FLUSHES_LATE);
-		post(0, (struct ibv_send_wr){.wr_id = 1, .opcode = IBV_WR_RDMA_READ, .send_flags = flags});
+		post_long_read(signalled ? IBV_SEND_SIGNALED : 0);
 		post(0, empty_write(2));
 		model_lose_sequence(ends[0]->qp);
-		CHECK(!flags || await_send(0, 1, 1) == IBV_WC_SUCCESS);
-		CHECK(await_send(0, 2, 100) == IBV_WC_WR_FLUSH_ERR && reason_has(0, "in doubt"));
+		adapters[0].down = i & 2;
+		CHECK(!signalled || await_send(0, 1, 1) == IBV_WC_SUCCESS);
+		CHECK(await_send(0, 2, 50) == (adapters[0].down ? -1 : IBV_WC_WR_FLUSH_ERR));
+		heal();
+		CHECK(await_send(0, 2, 100) != IBV_WC_SUCCESS && reason_has(0, "in doubt"));
 	}
+}
+
+// Steps until a side is in that phase of its first recovery, or for RUNNING past it.
+static void reach_phase(int side, enum phase phase)
+{
+	const struct qp *q = record_of(ends[side]->qp);
+	for (int ms = 0; q->recovery.own.step < (phase == RUNNING ? PHASES : phase); ms++) {
+		CHECK(ms < 500);
+		simulation_step();
+	}
+}
+
+static void test_repeated_read_that_succeeds_as_its_qp_fails(void)
+{
+	begin(1, TWO_CQS, FLUSHES_LATE);
+	start_outage(DEAF_0);
+	post_long_read(IBV_SEND_SIGNALED);
+	post(0, empty_write(2));
+	CHECK(await_send(0, 0, 100) == -1);
+	post(0, empty_write(3));
+	heal();
+	reach_phase(0, RUNNING);
+	model_lose_sequence(ends[0]->qp);
+	CHECK(await_send(0, 1, 1) == IBV_WC_SUCCESS && await_send(0, 2, 1) == IBV_WC_SUCCESS);
+	CHECK(await_send(0, 3, 200) == IBV_WC_WR_FLUSH_ERR && reason_has(0, "in doubt"));
+}
+
+static void test_failure_between_rtr_and_rts(void)
+{
+	begin(1, TWO_CQS, DELETES_ON_RESET);
+	stall();
+	heal();
+	reach_phase(0, READY);
+	CHECK(!real.modify_qp(ends[0]->qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE));
+	reach_phase(0, RUNNING);
+	post(0, empty_write(2));
+	CHECK(await_send(0, 1, 300) == IBV_WC_SUCCESS && await_send(0, 2, 5) == IBV_WC_SUCCESS && run_for(1000));
+}
+
+static void test_backlog_of_an_unfit_qp_that_is_destroyed(void)
+{
+	begin(1, TWO_CQS, DELETES_ON_RESET);
+	struct ibv_cq *cq = ends[1]->qp->send_cq;
+	struct ibv_qp *unfit = ibv_create_qp(ends[1]->qp->pd, &(struct ibv_qp_init_attr){
+		.qp_type = IBV_QPT_UC, .send_cq = cq, .recv_cq = cq, .cap = {1, 1, 1, 1, 0}});
+	struct ibv_recv_wr *bad, receive = {.wr_id = 7};
+	CHECK(!ibv_modify_qp(unfit, &(struct ibv_qp_attr){.qp_state = IBV_QPS_INIT}, IBV_QP_STATE));
+	CHECK(!ibv_post_recv(unfit, &receive, &bad));
+	CHECK(!ibv_modify_qp(unfit, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE));
+	stall();
+	heal();
+	CHECK(await_send(0, 1, 100) == IBV_WC_SUCCESS && has_backlog(record_of(cq)));
+	CHECK(!ibv_destroy_qp(unfit) && await_send(1, 0, 5) == -1);
 }
 
 // Cuts a SEND of request 1 amid its packets, lets the path return, and returns its status.
@@ -785,14 +852,14 @@ static void test_shared_receives_whose_ids_never_repeat(void)
 // mlx5 gives an event at once for a CQ that is armed while it holds completions, and programs rely on that.
 static void test_one_completion_for_each_event(void)
 {
-	enum { COUNT = 3 };
+	enum { COUNT = 10 };
 	begin(1, CHANNEL | TWO_CQS, DELETES_ON_RESET);
 	struct ibv_cq *cq = ends[0]->qp->send_cq, *woken;
 	start_outage(DEAF_0);
 	for (unsigned i = 0; i < COUNT; i++)
 		post(0, empty_write(i));
 	unsigned taken = 0;
-	for (int ms = 0; ms < 500; ms++) {
+	for (int ms = 0; ms < 250; ms++) {
 		struct ibv_wc wc;
 		if (ms == 100)
 			heal();
@@ -1015,6 +1082,9 @@ int main(int argc, char **argv)
 	RUN(test_requests_behind_a_read_that_nobody_polls);
 	RUN(test_disconnect_behind_a_read);
 	RUN(test_read_that_succeeds_as_its_qp_fails);
+	RUN(test_repeated_read_that_succeeds_as_its_qp_fails);
+	RUN(test_failure_between_rtr_and_rts);
+	RUN(test_backlog_of_an_unfit_qp_that_is_destroyed);
 	RUN(test_adapter_that_loses_a_shared_receive);
 	RUN(test_shared_receives_that_are_all_alike);
 	RUN(test_shared_receives_with_one_id_and_many_buffers);

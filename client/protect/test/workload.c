@@ -71,8 +71,6 @@ static struct operation operation(const struct end *e, int side, unsigned round,
 	}
 	if ((e->style & SHORT_SENDS) && (o.opcode == IBV_WR_SEND || o.opcode == IBV_WR_SEND_WITH_IMM))
 		o.size %= MTU;
-	if ((e->style & SHORT_READS) && o.opcode == IBV_WR_RDMA_READ)
-		o.size %= MTU;
 	if ((e->style & NEVER_EMPTY) && !o.size && o.opcode != IBV_WR_SEND && o.opcode != IBV_WR_SEND_WITH_IMM)
 		o.size = 1;
 	if (o.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD) {

@@ -33,9 +33,6 @@ enum style {
 	SHORT_SENDS = 128,
 	// No WRITE or READ is empty. After one that is, Soft-RoCE answers a retransmitted READ with an access error.
 	NEVER_EMPTY = 256,
-	// A READ is one packet. On Linux 6.12, Soft-RoCE lets a longer one succeed without its data if a
-	// repeated acknowledgement comes amid its answer, with or without the library.
-	SHORT_READS = 512,
 };
 
 // With SHARED_RQ, so many buffers are posted, and each is posted again as soon as it has been checked.
