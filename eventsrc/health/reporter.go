@@ -40,17 +40,13 @@ type reporter struct {
 	reloaded time.Time
 }
 
-// fatal reports whether an error stops the whole adapter. bnxt's such reporter is "fw";
-// mlx5's "fw", which has no recovery, only warns.
-func (r *reporter) fatal() bool { return r.Recoverable && (r.Name == "fw_fatal" || r.Name == "fw") }
-
 // stuck reports whether the reporter is in an error that can end. One with no recovery
 // stays in error for good, so its state means nothing.
 func (r *reporter) stuck() bool { return r.InError && r.Recoverable }
 
 // recovering reports whether the kernel may still recover a minor error by itself.
 func (r *reporter) recovering() bool {
-	return r.stuck() && r.unreported > 0 && r.AutoRecover && !r.fatal() && time.Since(r.since) < recoveryGrace
+	return r.stuck() && r.unreported > 0 && r.AutoRecover && !r.Fatal() && time.Since(r.since) < recoveryGrace
 }
 
 // outlived reports whether the adapter works again though the reporter is still in error,
@@ -86,7 +82,7 @@ func (r *reporter) seeDevice(d *inventory.Device, duringError bool) {
 func (r *reporter) condition() event.Event {
 	e := r.event("is in error and has not recovered")
 	switch {
-	case !r.fatal():
+	case !r.Fatal():
 	case r.outlived():
 		e = r.event("is still in error, though the adapter was reloaded and is back. " +
 			"It will not recover from another error by itself until devlink health recover is run")

@@ -116,10 +116,8 @@ func (s *Source) firmwareHasFailed(ctx context.Context, d *inventory.Device) (bo
 		return false, nil
 	}
 	return slices.ContainsFunc(reporters, func(r devlink.Reporter) bool {
-		// bnxt's fatal reporter is "fw". mlx5's "fw" only warns, and has no recovery.
-		fatal := r.Name == "fw_fatal" || (r.Name == "fw" && r.Recoverable)
 		function := r.Handle.Function(s.scanner.Sys)
-		return fatal && r.InError && event.Slot(function) == event.Slot(d.PCI)
+		return r.Fatal() && r.InError && event.Slot(function) == event.Slot(d.PCI)
 	}), err
 }
 

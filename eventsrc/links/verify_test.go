@@ -55,6 +55,10 @@ func TestVerifierGoesByTheDevicesState(t *testing.T) {
 		"its sibling's fatal reporter is":   {event.FirmwareError, pf0, inError(pf1, "fw_fatal"), eventsrc.Holds},
 		"another card's fatal reporter is":  {event.FirmwareError, pf0, inError(stranger, "fw_fatal"), eventsrc.Over},
 		"a queue's reporter is in error":    {event.FirmwareError, pf0, inError(pf0, "tx"), eventsrc.Over},
+		"bnxt's fatal reporter is in error": {event.FirmwareError, pf0, inError(pf0, "fw"), eventsrc.Holds},
+		"a reporter with no recovery is": {event.FirmwareError, pf0, func(r *rig) {
+			r.reporters = []devlink.Reporter{{Handle: devlink.PCI(pf0), Name: "fw_fatal", InError: true}}
+		}, eventsrc.Over},
 		"it does not answer": {event.FirmwareTimeout, pf0, func(r *rig) {
 			r.Remove("class/infiniband/ib0/ports/1/state")
 		}, eventsrc.Holds},

@@ -67,6 +67,10 @@ func (r *Reporter) Code() string {
 	return r.Name
 }
 
+// Fatal reports whether an error stops the whole adapter until it is recovered. bnxt's such
+// reporter is "fw". One with no recovery, such as mlx5's "fw", stays in error for good and only warns.
+func (r *Reporter) Fatal() bool { return r.Recoverable && (r.Name == "fw_fatal" || r.Name == "fw") }
+
 func (r *Reporter) encode(e *netlink.AttributeEncoder) {
 	r.Handle.encode(e)
 	if r.OnPort {
