@@ -18,10 +18,11 @@ const pendingForgetsKey = policy.DaemonSource + "/forget"
 
 // Forget makes a device's present state, or its absence, the new normal. During
 // maintenance that is its state when maintenance ends.
-func (m *Monitor) Forget(ctx context.Context, device string) error {
+func (m *Monitor) Forget(ctx context.Context, name string) error {
 	return m.command(ctx, func() (event.Event, error) {
-		if !m.knowsDevice(device) {
-			return event.Event{}, fmt.Errorf("no device or open incident is known as %q; rdmad status lists them", device)
+		device, known := m.resolveDevice(name)
+		if !known {
+			return event.Event{}, fmt.Errorf("no device or open incident is known as %q; rdmad status lists them", name)
 		}
 		unheard := m.sources.paused || m.sources.isStarting()
 		if pending := m.pendingForgets(); unheard && !slices.Contains(pending, device) {
@@ -35,20 +36,35 @@ func forgetEvent(device string) event.Event {
 	return event.Event{Kind: event.OperatorForget, Subject: event.Subject{Device: device}}
 }
 
-// knowsDevice reports whether a name is that of a device, or of one in an open incident.
-func (m *Monitor) knowsDevice(name string) bool {
-	var names []string
+// resolveDevice turns an operator's name for a device, or for one in an open incident, into
+// one that the policy and every source know: as events spell it, and a GUID as its device's ID.
+func (m *Monitor) resolveDevice(name string) (device string, known bool) {
+	if name == "" {
+		return "", false
+	}
+	var names, withGUID []string
 	add := func(s event.Subject) { names = append(names, s.Device, s.PCI, s.DeviceID) }
 	for _, d := range m.w.Inventory.View().Devices {
 		add(d.Subject(0))
-		names = append(names, d.GUID)
+		if strings.EqualFold(d.GUID, name) {
+			withGUID = append(withGUID, d.ID)
+		}
 	}
 	for _, inc := range m.policy.Open() {
 		for _, f := range inc.Faults {
 			add(f.Subject)
 		}
 	}
-	return name != "" && slices.ContainsFunc(names, func(known string) bool { return strings.EqualFold(known, name) })
+	i := slices.IndexFunc(names, func(other string) bool { return strings.EqualFold(other, name) })
+	switch {
+	case slices.Contains(names, name):
+		return name, true
+	case i >= 0:
+		return names[i], true
+	case len(withGUID) == 1:
+		return withGUID[0], true
+	}
+	return name, len(withGUID) > 0 // No one ID stands for devices that share a GUID.
 }
 
 func (m *Monitor) pendingForgets() []string {

@@ -89,8 +89,10 @@ func start(t *testing.T, dir string, rules []policy.Rule, sources ...eventsrc.So
 		t.Fatal(err)
 	}
 	inv := &inventory.Inventory{}
-	inv.Replace([]inventory.Device{{ID: "0000:3b:00.0", Name: "mlx5_0", PCI: "0000:3b:00.0", Ports: []inventory.Port{{Number: 1, Netdev: "ib0"}}}},
-		[]inventory.Device{{ID: "0000:af:00.0", Name: "mlx5_9", PCI: "0000:af:00.0"}})
+	inv.Replace([]inventory.Device{{
+		ID: "0000:3b:00.0", Name: "mlx5_0", PCI: "0000:3b:00.0", GUID: "b859:9f03:00d4:1a2e",
+		Ports: []inventory.Port{{Number: 1, Netdev: "ib0"}},
+	}}, []inventory.Device{{ID: "0000:af:00.0", Name: "mlx5_9", PCI: "0000:af:00.0"}})
 	r := &rig{t: t}
 	r.Monitor = monitor.New(monitor.Config{
 		Policy: policy.Config{Rules: compiled, Limits: policy.DefaultLimits()}, Sources: sources,

@@ -24,6 +24,8 @@ var cardMissing = event.Event{Kind: event.DeviceMissing, Subject: event.Subject{
 type forgetful struct {
 	source
 	forgets atomic.Int32
+	// last is the device of the latest forget.
+	last atomic.Value
 }
 
 func newForgetful() *forgetful {
@@ -39,7 +41,11 @@ func newForgetful() *forgetful {
 }
 
 func (f *forgetful) OnEvent(e *event.Event) {
-	if e.Kind == event.OperatorForget && e.Device == cardMissing.Device {
+	if e.Kind != event.OperatorForget {
+		return
+	}
+	f.last.Store(e.Device)
+	if e.Device == cardMissing.Device {
 		f.forgets.Add(1)
 	}
 }
@@ -73,6 +79,31 @@ func TestForgetDuringMaintenanceOutlastsARestart(t *testing.T) {
 		r.after(2 * time.Minute)
 		if n := links.forgets.Load(); n != 1 {
 			t.Errorf("the source was told of the forget %d times, want once", n)
+		}
+	})
+}
+
+func TestForgetNamesTheDeviceAsEventsDo(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		links := newForgetful()
+		r := start(t, t.TempDir(), nil, links)
+		r.after(time.Second, "fired device.missing mlx5_4")
+		for typed, want := range map[string]string{
+			"mlx5_0":              "mlx5_0",
+			"MLX5_4":              "mlx5_4",
+			"0000:5E:00.0":        "0000:5e:00.0",
+			"B859:9f03:00d4:1a2e": "0000:3b:00.0",
+		} {
+			r.must(r.Forget(t.Context(), typed))
+			synctest.Wait()
+			if got := links.last.Load(); got != want {
+				t.Errorf("forget %s reached the source as %v, want %s", typed, got, want)
+			}
+		}
+		for _, typed := range []string{"", "mlx5_*", "mlx5_7"} {
+			if r.Forget(t.Context(), typed) == nil {
+				t.Errorf("forget %q was accepted", typed)
+			}
 		}
 	})
 }
