@@ -135,6 +135,18 @@ func TestOwnIncidentIsSentAgainAfterMaintenance(t *testing.T) {
 	})
 }
 
+func TestSilenceByPrefixReturnsTheWholeID(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := start(t, t.TempDir(), nil, newForgetful())
+		r.after(time.Second, "fired device.missing mlx5_4")
+		id := r.status().Incidents[0].ID
+		s, err := r.Suppress(t.Context(), policy.Suppression{Type: policy.Silence, Incident: id[:6], Until: time.Now().Add(time.Hour)})
+		if err != nil || s.Incident != id {
+			t.Errorf("Suppress gave the incident %q and %v, want %q", s.Incident, err, id)
+		}
+	})
+}
+
 func TestSilenceThatCouldNeverMatchIsRefused(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := start(t, t.TempDir(), nil)

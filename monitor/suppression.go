@@ -26,11 +26,14 @@ func (m *Monitor) Suppress(ctx context.Context, s policy.Suppression) (policy.Su
 	if s.Type == policy.Silence {
 		s.ID = strings.ToLower(rand.Text()[:8])
 	}
-	err := m.command(ctx, func() (event.Event, error) { return m.setSuppression(s) })
-	if err == nil && s.Type == policy.Maintenance {
-		err = m.awaitRelease(ctx)
+	set := s // The loop may still write to it after a command that failed.
+	if err := m.command(ctx, func() (event.Event, error) { return m.setSuppression(&set) }); err != nil {
+		return s, err
 	}
-	return s, err
+	if set.Type == policy.Maintenance {
+		return set, m.awaitRelease(ctx)
+	}
+	return set, nil
 }
 
 func checkSuppression(s *policy.Suppression) error {
@@ -45,7 +48,8 @@ func checkSuppression(s *policy.Suppression) error {
 }
 
 // setSuppression gives the policy a suppression, and returns the event that records the command.
-func (m *Monitor) setSuppression(s policy.Suppression) (event.Event, error) {
+// It completes the id of s's incident.
+func (m *Monitor) setSuppression(s *policy.Suppression) (event.Event, error) {
 	if err := m.cfg.Policy.Rules.CheckKinds(s.When); err != nil {
 		return event.Event{}, err
 	}
@@ -59,7 +63,7 @@ func (m *Monitor) setSuppression(s policy.Suppression) (event.Event, error) {
 	if s.Type == policy.Silence && len(m.policy.Suppressions()) >= maxSuppressions {
 		return event.Event{}, fmt.Errorf("%d silences are in force, which is the limit; end some", maxSuppressions)
 	}
-	m.policy.Suppress(s)
+	m.policy.Suppress(*s)
 	until := "further notice"
 	if !s.Until.IsZero() {
 		until = s.Until.Format(time.RFC3339)
