@@ -133,6 +133,7 @@ func (s *Server) read(ctx context.Context, c *client) {
 		return
 	}
 	// The caller may have ended since it connected, so a process of another user under its pid is not the caller.
+	// A caller that rdmad cannot see has no birth, and so owns no QP: see [qp.Reading.OwnedBy].
 	if owner := s.ownerOf(c.pid); owner.UID != nil && (c.uid == 0 || c.uid == *owner.UID) {
 		c.owner = owner
 	}

@@ -26,6 +26,8 @@ import (
 const (
 	ownerPID = 100
 	otherPID = 200
+	// unseenPID is a process whose time of birth cannot be read.
+	unseenPID = 300
 	// Each QP is connected to the one with this much added to its number, or taken from it.
 	peerOffset = 5000
 )
@@ -76,6 +78,9 @@ func (l listener) Close() error {
 }
 
 func ownerOf(pid int) event.Owner {
+	if pid == unseenPID {
+		return event.Owner{PID: pid, UID: new(uint32(1000))}
+	}
 	return event.Owner{PID: pid, Birth: 1, UID: new(uint32(1000)), Job: "42"}
 }
 
@@ -266,6 +271,20 @@ func TestAProcessSpeaksOnlyForItsOwnQPs(t *testing.T) {
 		la.send(7, statusRecovering, flagSend, 3)
 		la.expect("refused 7 3")
 		lb.expect("")
+	})
+}
+
+func TestAProcessThatCannotBeSeenOwnsNoQP(t *testing.T) {
+	withNodes(t, func(_ *testing.T, a, _ *testNode) {
+		a.edit(func() { a.owners[7], a.owners[8] = unseenPID, 0 })
+		unseen := a.connect(unseenPID)
+		unseen.send(7, statusRecovering, flagSend, 1)
+		unseen.expect("refused 7 1")
+
+		// The kernel gives 0 for a caller in another PID namespace, and names no owner for its QPs.
+		outside := a.connect(0)
+		outside.send(8, statusRecovering, flagSend, 1)
+		outside.expect("refused 8 1")
 	})
 }
 
