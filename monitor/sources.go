@@ -83,10 +83,7 @@ func (m *Monitor) superviseSources(ctx context.Context) {
 
 // register resets the registry, and returns the sources to run.
 func (m *Monitor) register() []eventsrc.Source {
-	select {
-	case <-m.restart: // This start answers it.
-	default:
-	}
+	m.restart.Lower() // This start answers it.
 	r := registry{paused: m.policy.InMaintenance(), announced: m.sources.announced}
 	var run []eventsrc.Source
 	for _, src := range m.cfg.Sources {

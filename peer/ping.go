@@ -13,6 +13,7 @@ import (
 
 	"rdmad/internal/kernel/mad"
 	"rdmad/internal/kernel/sysfs"
+	"rdmad/internal/tick"
 	"rdmad/inventory"
 )
 
@@ -120,7 +121,7 @@ func Ping(ctx context.Context, devices []inventory.Device, request PingRequest, 
 	if pings := len(all) * request.Count; pings > pace.MaxPings {
 		return nil, fmt.Errorf("that would be %d pings, and you may send %d at a time", pings, pace.MaxPings)
 	}
-	run := &pingRun{outstanding: map[uint64]sentPing{}, progress: make(chan struct{}, 1)}
+	run := &pingRun{outstanding: map[uint64]sentPing{}, progress: tick.NewSignal()}
 	for _, p := range ports {
 		receivers.Go(func() { run.receive(p.conn) })
 	}
@@ -233,7 +234,7 @@ func newSeries(p *pingPort, name string, route mad.Route) *series {
 // A pingRun matches echoes to pings.
 type pingRun struct {
 	// progress tells that an echo has come.
-	progress chan struct{}
+	progress tick.Signal
 
 	// mu guards outstanding, and the counts of every series.
 	mu          sync.Mutex
@@ -276,10 +277,7 @@ func (run *pingRun) receive(conn *mad.Conn) {
 			return
 		}
 		run.record(nonceOf(d.Payload), time.Now())
-		select {
-		case run.progress <- struct{}{}:
-		default:
-		}
+		run.progress.Raise()
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"rdmad/event"
+	"rdmad/internal/prose"
 )
 
 // evidence is all that an inquiry found about a remote that is silent or loses pings.
@@ -145,7 +146,7 @@ func (e *evidence) concludeWithNoGoodControl() conclusion {
 	if e.own != nil && e.own.target.sent > 0 {
 		reach = append(reach, e.own.target)
 	}
-	noBetter := "this port fares no better with " + count(len(e.controls), "other peer")
+	noBetter := "this port fares no better with " + prose.Count(len(e.controls), "other peer")
 	switch {
 	case slices.ContainsFunc(reach, e.good):
 		return because(event.VerdictLocalLink, noBetter+", though they reach each other")
@@ -182,13 +183,6 @@ func (e *evidence) otherRails() string {
 
 func every(tallies []tally, is func(tally) bool) bool {
 	return !slices.ContainsFunc(tallies, func(t tally) bool { return !is(t) })
-}
-
-func count(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
 }
 
 // finding names the peer and the suspect of a verdict on r.

@@ -111,11 +111,8 @@ func (s *Source) OnEvent(e *event.Event) {
 func (s *Source) Run(ctx context.Context, sink eventsrc.Sink) error {
 	w := newWatch(s, sink)
 	sink.Ready() // It reports no conditions.
-	if view := s.inv.View(); !view.Loaded {
-		select {
-		case <-view.Changed:
-		case <-ctx.Done():
-		}
+	if _, err := s.inv.WaitLoaded(ctx); err != nil {
+		return err
 	}
 	for ctx.Err() == nil {
 		w.poll(ctx)

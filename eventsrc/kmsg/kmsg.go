@@ -87,13 +87,9 @@ func (s *Source) Run(ctx context.Context, sink eventsrc.Sink) error {
 	defer ring.Close()
 	defer context.AfterFunc(ctx, func() { _ = ring.Close() })()
 
-	if view := s.inventory.View(); !view.Loaded {
-		select {
-		case <-view.Changed:
-		case <-time.After(inventoryWait):
-		case <-ctx.Done():
-		}
-	}
+	waitCtx, cancel := context.WithTimeout(ctx, inventoryWait)
+	_, _ = s.inventory.WaitLoaded(waitCtx) // The log is read even if the devices cannot be listed.
+	cancel()
 	s.recent.reset()
 	f := newFollower(s, sink, ring.bootID())
 	err = f.follow(ring.readOld, true)

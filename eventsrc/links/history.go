@@ -264,12 +264,8 @@ func (h *history) dropRoundedRates(b *baseline, d *inventory.Device) {
 	maps.DeleteFunc(b.BestRate, func(number int, rate float64) bool {
 		p, _ := d.Port(number)
 		exact := d.Driver == "mlx5" && rate >= 10
-		return isEthernet(p) && !exact
+		return p.Ethernet() && !exact
 	})
 	b.NetdevRates = true
 	h.changed = true
-}
-
-func isEthernet(p inventory.Port) bool {
-	return p.Transport == inventory.RoCE || p.Transport == inventory.IWARP
 }

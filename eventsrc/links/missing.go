@@ -71,7 +71,7 @@ func whyMissing(sys sysfs.Dir, d *inventory.Device, seenInThisBoot bool) string 
 	switch function := sys.Function(d.PCI); {
 	case !onBus(d):
 		return message
-	case !exists(function):
+	case !function.Exists():
 		return message + ": its PCI function is not on the bus"
 	case function.Link("driver") == "":
 		return message + ": its PCI function is there, but has no driver"
@@ -101,11 +101,11 @@ func inOtherNamespace(sys sysfs.Dir, b *baseline, present []inventory.Device) bo
 	if onBus(d) {
 		// The folder stays, and looks empty, while its device is in another namespace.
 		taken := slices.ContainsFunc(present, func(p inventory.Device) bool { return p.ID == d.PCI })
-		return !taken && exists(sys.Function(d.PCI).Join("infiniband"))
+		return !taken && sys.Function(d.PCI).Join("infiniband").Exists()
 	}
 	// The verbs file still tells a device that has been renamed over there.
 	for file, name := range verbsFiles(sys) {
-		if (name == d.Name || file == b.VerbsFile) && !exists(sys.Device(name)) {
+		if (name == d.Name || file == b.VerbsFile) && !sys.Device(name).Exists() {
 			return true
 		}
 	}
@@ -148,9 +148,4 @@ func (w *watch) recordVerbsFiles() {
 			}
 		}
 	}
-}
-
-func exists(d sysfs.Dir) bool {
-	_, err := os.Stat(string(d))
-	return err == nil
 }

@@ -79,7 +79,7 @@ func readNetwork(sys sysfs.Dir, d *inventory.Device, p inventory.Port, had []str
 	var n network
 	if p.Netdev == "" {
 		// The folder stays, and looks empty, while its netdev is in another namespace.
-		n.inContainer = canMove(d, p) && exists(sys.Function(d.PCI).Join("net"))
+		n.inContainer = canMove(d, p) && sys.Function(d.PCI).Join("net").Exists()
 		return n, nil
 	}
 	netdevs := sys.Join("class/net")
@@ -132,7 +132,7 @@ func (n *network) follow(netdevs sysfs.Dir, netdev string) bool {
 
 // canMove reports whether p goes down, and stays registered, when its netdev changes
 // network namespace. An InfiniBand port stays up, and a software device is deleted.
-func canMove(d *inventory.Device, p inventory.Port) bool { return onBus(d) && isEthernet(p) }
+func canMove(d *inventory.Device, p inventory.Port) bool { return onBus(d) && p.Ethernet() }
 
 // mayBeMoving reports whether p may be down only because its netdev is on its way into
 // or out of a container. A netdev that has lost its link is still here, and enabled.
@@ -142,7 +142,7 @@ func mayBeMoving(sys sysfs.Dir, d *inventory.Device, p inventory.Port) bool {
 		return false
 	}
 	netdev := sys.Join("class/net", p.Netdev)
-	if p.Netdev == "" || !exists(netdev) {
+	if p.Netdev == "" || !netdev.Exists() {
 		return true
 	}
 	flags, err := netdev.Uint("flags")
@@ -159,7 +159,7 @@ func standsBy(sys sysfs.Dir, d *inventory.Device, netdev string) bool {
 	}
 	// A device also serves the functions of its card that gave up their own for the bond.
 	function := netdevs.Join(active).Link("device")
-	return function != d.PCI && (event.Slot(function) != d.Card || exists(sys.Function(function).Join("infiniband")))
+	return function != d.PCI && (event.Slot(function) != d.Card || sys.Function(function).Join("infiniband").Exists())
 }
 
 // readBond returns nil if netdev is no bond.

@@ -28,12 +28,8 @@ func (s *Source) Verify(ctx context.Context, e event.Event) eventsrc.Validity {
 	if !ofAdapter && e.Kind != event.ModuleError && e.Kind != event.PortManagementQP {
 		return eventsrc.Unknown
 	}
-	if view := s.inv.View(); !view.Loaded {
-		select {
-		case <-view.Changed:
-		case <-ctx.Done():
-			return eventsrc.Unknown
-		}
+	if _, err := s.inv.WaitLoaded(ctx); err != nil {
+		return eventsrc.Unknown
 	}
 	h := s.savedHistory()
 	d, present := s.inv.Find(e.Subject)
@@ -74,7 +70,7 @@ func (s *Source) savedHistory() *history {
 func (s *Source) isLost(h *history, subject *event.Subject) bool {
 	sys := s.scanner.Sys
 	function := sys.Function(subject.PCI)
-	if subject.PCI != "" && exists(function) && function.Link("driver") == "" {
+	if subject.PCI != "" && function.Exists() && function.Link("driver") == "" {
 		return function.Link("physfn") == "" // A virtual function of this host may well be unbound.
 	}
 	b := h.findFunc(Pattern(subject.DeviceKey()).matches)

@@ -2,7 +2,6 @@ package storage
 
 import (
 	"net"
-	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -63,7 +62,7 @@ func readConnections(sys sysfs.Dir) []connection {
 }
 
 func limits(sys sysfs.Dir) []string {
-	if exists(sys.Join("module/rpcrdma")) && !exists(sys.Join("kernel/sunrpc")) {
+	if sys.Join("module/rpcrdma").Exists() && !sys.Join("kernel/sunrpc").Exists() {
 		return []string{"NFS is not watched: that needs Linux 5.14"}
 	}
 	return nil
@@ -206,11 +205,6 @@ func glob(dir sysfs.Dir, pattern string) []sysfs.Dir {
 		dirs[i] = sysfs.Dir(path)
 	}
 	return dirs
-}
-
-func exists(dir sysfs.Dir) bool {
-	_, err := os.Stat(string(dir))
-	return err == nil
 }
 
 // text returns a file's text, or "" if it cannot be read.

@@ -96,12 +96,8 @@ func (s *Source) Run(ctx context.Context, sink eventsrc.Sink) error {
 	if err != nil {
 		return err
 	}
-	if view := s.inv.View(); !view.Loaded {
-		select {
-		case <-view.Changed:
-		case <-ctx.Done():
-			return ctx.Err()
-		}
+	if _, err := s.inv.WaitLoaded(ctx); err != nil {
+		return err
 	}
 	t := newTracker(sink, boot, func(c *connection) event.Subject { return s.locate(ctx, c) })
 	ready := sync.OnceFunc(func() { sink.Ready(limits(s.sys)...) })

@@ -198,12 +198,8 @@ func (s *Server) take(ctx context.Context, c *client, u *update) error {
 
 // findDevice waits until the devices are known, since libraries come back as soon as the daemon starts.
 func (s *Server) findDevice(ctx context.Context, name string) (inventory.Device, bool) {
-	for view := s.inv.View(); !view.Loaded; view = s.inv.View() {
-		select {
-		case <-view.Changed:
-		case <-ctx.Done():
-			return inventory.Device{}, false
-		}
+	if _, err := s.inv.WaitLoaded(ctx); err != nil {
+		return inventory.Device{}, false
 	}
 	return s.inv.Find(event.Subject{Device: name})
 }
