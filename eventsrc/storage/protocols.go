@@ -6,9 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
-	"rdmad/event"
 	"rdmad/internal/kernel/sysfs"
 )
 
@@ -26,34 +24,6 @@ var (
 	iser = protocol{"ib_iser", "iSCSI over RDMA (iSER) target"}
 	srp  = protocol{"ib_srp", "SCSI RDMA Protocol (SRP) target"}
 )
-
-// A state says whether a connection works. Where several lead to one target, the
-// highest state counts.
-type state uint8
-
-const (
-	// idle means that it is closed, and that nothing waits for it.
-	idle state = iota
-	up
-	down
-)
-
-// A connection is one reading of a path to a storage target.
-type connection struct {
-	protocol protocol
-	// target names the other end for people, and outlasts the connection.
-	target string
-	// kernelName is the kernel's, such as nvme0.
-	kernelName string
-	state      state
-	// server is the other end's IP address, if it has one.
-	server string
-	// local is the device and port, if the protocol tells them.
-	local event.Subject
-	// lossTimeout is how long the kernel tries to reconnect before it deletes the
-	// connection, or 0 for ever.
-	lossTimeout time.Duration
-}
 
 // readConnections reads all connections. One that is being made or deleted is left
 // out, and so is one whose files vanish meanwhile.
@@ -196,37 +166,6 @@ func readSRP(sys sysfs.Dir) []connection {
 		connections = append(connections, c)
 	}
 	return connections
-}
-
-func glob(dir sysfs.Dir, pattern string) []sysfs.Dir {
-	paths, _ := filepath.Glob(string(dir.Join(pattern))) // The patterns are well formed.
-	dirs := make([]sysfs.Dir, len(paths))
-	for i, path := range paths {
-		dirs[i] = sysfs.Dir(path)
-	}
-	return dirs
-}
-
-// text returns a file's text, or "" if it cannot be read.
-func text(dir sysfs.Dir, name string) string {
-	content, _ := dir.Text(name)
-	return content
-}
-
-// seconds returns the timeout in a file, or 0 if it says "off".
-func seconds(dir sysfs.Dir, name string) time.Duration {
-	n, _ := strconv.Atoi(text(dir, name))
-	return time.Duration(n) * time.Second
-}
-
-// fields parses a list of key=value.
-func fields(list, separator string) map[string]string {
-	values := map[string]string{}
-	for field := range strings.SplitSeq(list, separator) {
-		key, value, _ := strings.Cut(field, "=")
-		values[key] = value
-	}
-	return values
 }
 
 func hostPort(host, port string) string {
