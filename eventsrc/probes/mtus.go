@@ -3,7 +3,6 @@
 package probes
 
 import (
-	"slices"
 	"time"
 
 	"rdmad/event"
@@ -50,11 +49,11 @@ func (m *portMTUs) of(device, number uint32, now uint64) *portMTU {
 func (m *portMTUs) read(device, number uint32) portMTU {
 	port := portMTU{device: device, number: number}
 	d, _ := deviceByIndex(m.inv, device)
-	i := slices.IndexFunc(d.Ports, func(p inventory.Port) bool { return p.Number == int(number) })
-	if i < 0 || d.Ports[i].Transport != inventory.RoCE || d.Ports[i].Netdev == "" {
+	p, present := d.Port(int(number))
+	if !present || p.Transport != inventory.RoCE || p.Netdev == "" {
 		return port
 	}
-	if mtu, err := m.sys.Netdev(d.Ports[i].Netdev).Uint("mtu"); err == nil {
+	if mtu, err := m.sys.Netdev(p.Netdev).Uint("mtu"); err == nil {
 		port.mtu = inventory.RoCEMTU(int(mtu))
 		port.subject = d.Subject(int(number))
 	}
