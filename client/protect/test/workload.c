@@ -276,7 +276,11 @@ static void take_receive(struct end *e, const struct ibv_wc *wc)
 		index = e->received++ % OPERATIONS;
 		o = operation(e, !e->side, round, (int)index);
 	} while (!takes_receive(&o));
-	CHECK(round <= e->public.round + 1 && wc->byte_len == o.size);
+	if (round > e->public.round + 1 || wc->byte_len != o.size) {
+		fprintf(stderr, "round %u, style %#x: a receive (opcode %d) of %u bytes stands for request %llu (opcode %d, flags %#x, %u bytes)\n",
+			e->public.round, e->style, wc->opcode, wc->byte_len, (unsigned long long)o.wr_id, o.opcode, o.flags, o.size);
+		abort();
+	}
 	CHECK(e->srq ? is_shared_buffer(e, wc->wr_id) : wc->wr_id == o.wr_id);
 	CHECK(wc->opcode == (is_write(&o) ? IBV_WC_RECV_RDMA_WITH_IMM : IBV_WC_RECV));
 	CHECK(o.opcode == IBV_WR_SEND ? !(wc->wc_flags & IBV_WC_WITH_IMM) : wc->imm_data == o.key);
