@@ -12,6 +12,10 @@
 #include "../../client/protect/test/workload.c"
 #include "rounds.h"
 
+// A QP fails after 0.27 s, with no retries, so each lost packet takes a recovery. Soft-RoCE's own retransmissions
+// break this workload when packets are lost, with or without the library. The model has retransmissions.
+enum { TIMEOUT = 16, RETRIES = 0 };
+
 static int progress;
 
 static void tell_of_abort(int signal)
@@ -60,16 +64,6 @@ static unsigned style_of(int qp)
 	return (style & SHARED_RQ) && !is_linux_6_1() ? style | SHORT_SENDS : style;
 }
 
-// The retries last about 0.2 s. On Linux 6.12 there are none, since Soft-RoCE's own retransmission can
-// spoil a READ or a sequence of packets there. Each lost packet then takes a recovery.
-static void connect_end(struct workload *w)
-{
-	if (is_linux_6_1())
-		workload_connect(w, 14, 2);
-	else
-		workload_connect(w, 16, 0);
-}
-
 int main(int argc, char **argv)
 {
 	CHECK(argc == 4 || argc == 5);
@@ -85,7 +79,7 @@ int main(int argc, char **argv)
 	exchange(tcp, addresses, count * sizeof *addresses);
 	for (int i = 0; i < count; i++) {
 		ends[i]->peer = addresses[i];
-		connect_end(ends[i]);
+		workload_connect(ends[i], TIMEOUT, RETRIES);
 	}
 	wait_for_peer(tcp);
 	progress = open_progress(port);
