@@ -89,7 +89,8 @@ func bootCluster(t *testing.T, image, kernel, files string) *cluster {
 
 func (c *cluster) startQEMU(t *testing.T, n *node, image, kernel string) {
 	t.Helper()
-	args := append(machineArgs(image, kernel, n.job), "-smp", "1", "-m", "1G",
+	// Unless a second CPU is possible, QEMU leaves out the guest's memory barriers, and a card can hang for good.
+	args := append(machineArgs(image, kernel, n.job), "-smp", "1,maxcpus=2", "-m", "1G",
 		"-monitor", "unix:"+n.job+".monitor,server,nowait",
 		"-chardev", "socket,id=agent,path="+n.job+".agent",
 		"-device", "virtio-serial-pci", "-device", "virtserialport,chardev=agent")
