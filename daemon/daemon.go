@@ -132,12 +132,10 @@ func (d *daemon) wireSystemd(w *monitor.Wiring) {
 }
 
 func summaryOf(s monitor.Summary) systemd.Summary {
-	summary := systemd.Summary{Health: s.Health, Open: s.Open, Devices: len(s.Devices)}
-	for _, h := range s.Suppressions {
-		summary.Maintenance = summary.Maintenance || h.Type == policy.Maintenance
-		summary.Paused = summary.Paused || h.Type == policy.Pause
+	return systemd.Summary{
+		Health: s.Health, Open: s.Open, Devices: len(s.Devices),
+		Maintenance: policy.Maintenance.In(s.Suppressions), Paused: policy.Pause.In(s.Suppressions),
 	}
-	return summary
 }
 
 func (d *daemon) wireKubernetes(w *monitor.Wiring) {

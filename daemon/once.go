@@ -30,7 +30,7 @@ func Once(ctx context.Context, cfg *config.Config) (*monitor.Status, error) {
 		maps.DeleteFunc(memory, func(key string, _ []byte) bool { return strings.HasPrefix(key, "kmsg/") })
 		_ = s.Close() // It was only read.
 	}
-	if slices.ContainsFunc(suppressions, func(h policy.Suppression) bool { return h.Type == policy.Maintenance }) {
+	if policy.Maintenance.In(suppressions) {
 		return &monitor.Status{Suppressions: suppressions}, nil
 	}
 

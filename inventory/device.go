@@ -66,6 +66,10 @@ type Port struct {
 // Ethernet reports whether the port's link is Ethernet.
 func (p Port) Ethernet() bool { return p.Transport == RoCE || p.Transport == IWARP }
 
+// HasEthtool reports whether ethtool reaches a cable through netdev, which is the port's interface
+// or a member of its bond. IPoIB interfaces give no access.
+func (p Port) HasEthtool(netdev string) bool { return netdev != "" && p.Transport != InfiniBand }
+
 // A Transport decides which checks mean something on a port.
 type Transport string
 

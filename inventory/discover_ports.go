@@ -71,7 +71,7 @@ func (s *Scanner) listPorts(ctx context.Context, d *Device) error {
 		if err != nil || number == 0 { // Port 0 is a switch's own.
 			continue
 		}
-		layer, _ := s.Sys.Port(d.Name, number).Text("link_layer")
+		layer := s.Sys.Port(d.Name, number).Value("link_layer")
 		d.Ports = append(d.Ports, Port{
 			Number:    number,
 			Transport: transport(d.Protocol, layer),
@@ -103,7 +103,7 @@ func transport(protocol, linkLayer string) Transport {
 func (s *Scanner) netdev(device sysfs.Dir, port int) string {
 	isAdapter := device.Link("device") != ""
 	for _, file := range []string{"parent", fmt.Sprintf("ports/%d/gid_attrs/ndevs/0", port)} {
-		name, _ := device.Text(file)
+		name := device.Value(file)
 		// A container is shown the host's name, which its own veth can have too.
 		isNamesake := isAdapter && isVirtualLink(s.Sys.Netdev(name))
 		if name != "" && s.Sys.Netdev(name).Exists() && !isNamesake {

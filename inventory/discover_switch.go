@@ -31,7 +31,7 @@ func (s *Scanner) inSwitchdevMode(d *Device, ports int) bool {
 	if d.Driver != "mlx5" || ports < 2 || first.Join("gids/0").Exists() {
 		return false
 	}
-	layer, _ := first.Text("link_layer")
+	layer := first.Value("link_layer")
 	return layer == "Ethernet"
 }
 
@@ -118,14 +118,14 @@ func (s *Scanner) offloadedBond(d *Device, uplink string) string {
 var representorName = regexp.MustCompile(`^(c\d+)?pf\d+(?:([vs]f)(\d+))?$`)
 
 func isRepresentor(netdev sysfs.Dir) bool {
-	name, _ := netdev.Text("phys_port_name") // Other interfaces refuse the read.
+	name := netdev.Value("phys_port_name") // Other interfaces refuse the read.
 	return representorName.MatchString(name)
 }
 
 // represented returns the name on its bus of the function that a representor stands for,
 // or "" if it is not on this host.
 func represented(netdev sysfs.Dir) string {
-	name, _ := netdev.Text("phys_port_name")
+	name := netdev.Value("phys_port_name")
 	match := representorName.FindStringSubmatch(name)
 	if match == nil || match[1] != "" {
 		return ""
@@ -140,7 +140,7 @@ func represented(netdev sysfs.Dir) string {
 			if !isSubfunction(child) {
 				continue
 			}
-			if n, _ := parent.Join(child).Text("sfnum"); n == number {
+			if parent.Join(child).Value("sfnum") == number {
 				return child
 			}
 		}

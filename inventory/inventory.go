@@ -83,6 +83,18 @@ func (inv *Inventory) Find(s event.Subject) (Device, bool) {
 	return *d, true
 }
 
+// ByIndex returns the watched device to which the kernel has given that index.
+func (inv *Inventory) ByIndex(index uint32) (Device, bool) {
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	for i := range inv.devices {
+		if inv.devices[i].Index == index {
+			return inv.devices[i], true
+		}
+	}
+	return Device{}, false
+}
+
 // HasFunction reports whether a watched or excluded device sits on the virtual function or
 // subfunction of that name.
 func (inv *Inventory) HasFunction(name string) bool {
@@ -94,10 +106,8 @@ func (inv *Inventory) HasFunction(name string) bool {
 
 // Current returns d's registration as it is now, or d itself if that has ended.
 func (inv *Inventory) Current(d *Device) Device {
-	inv.mu.Lock()
-	defer inv.mu.Unlock()
-	if i := slices.IndexFunc(inv.devices, func(other Device) bool { return other.Index == d.Index }); i >= 0 {
-		return inv.devices[i]
+	if now, ok := inv.ByIndex(d.Index); ok {
+		return now
 	}
 	return *d
 }

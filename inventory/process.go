@@ -33,7 +33,8 @@ func (p Proc) Owner(tid int) event.Owner {
 			}
 		}
 	}
-	owner.Comm, owner.Birth = parseStat(p.read(owner.PID, "stat"))
+	stat, _ := parseStat(p.read(owner.PID, "stat"))
+	owner.Comm, owner.Birth = stat.comm, stat.birth
 	var paths []string
 	for line := range strings.Lines(p.read(owner.PID, "cgroup")) {
 		if fields := strings.SplitN(strings.TrimSuffix(line, "\n"), ":", 3); len(fields) == 3 {
@@ -43,22 +44,39 @@ func (p Proc) Owner(tid int) event.Owner {
 	return InCgroups(owner, paths...)
 }
 
+// Exited reports whether a process has begun to exit, or is gone. A Birth of 0 matches any process
+// with its pid.
+func (p Proc) Exited(owner *event.Owner) bool {
+	stat, found := parseStat(p.read(owner.PID, "stat"))
+	reused := owner.Birth != 0 && owner.Birth != stat.birth
+	return !found || stat.exiting || reused
+}
+
 // read returns one of a process's files, or "" if the process is gone.
 func (p Proc) read(pid int, name string) string {
 	b, _ := os.ReadFile(filepath.Join(string(p), strconv.Itoa(pid), name))
 	return string(b)
 }
 
-// parseStat returns a process's name and start time. The name, which its owner
-// chooses, ends at the last parenthesis.
-func parseStat(stat string) (comm string, birth uint64) {
-	const startTime = 22 - 3 // fields count from 1, and the third follows the name
-	open, end := strings.IndexByte(stat, '('), strings.LastIndexByte(stat, ')')
-	if open < 0 || end < open {
-		return "", 0
+// A processStat is what rdmad needs of /proc/PID/stat.
+type processStat struct {
+	comm    string
+	birth   uint64
+	exiting bool
+}
+
+// parseStat reports false unless it is given the text of that file.
+func parseStat(text string) (processStat, bool) {
+	// proc(5) counts fields from 1, and the third follows the name.
+	const flagsField, startTimeField = 9 - 3, 22 - 3
+	const pfExiting = 0x4
+	// The name, which its owner chooses, ends at the last parenthesis.
+	open, end := strings.IndexByte(text, '('), strings.LastIndexByte(text, ')')
+	fields := strings.Fields(text[end+1:])
+	if open < 0 || end < open || len(fields) <= startTimeField {
+		return processStat{}, false
 	}
-	if fields := strings.Fields(stat[end+1:]); len(fields) > startTime {
-		birth, _ = strconv.ParseUint(fields[startTime], 10, 64)
-	}
-	return stat[open+1 : end], birth
+	flags, _ := strconv.ParseUint(fields[flagsField], 10, 64)
+	birth, _ := strconv.ParseUint(fields[startTimeField], 10, 64)
+	return processStat{comm: text[open+1 : end], birth: birth, exiting: flags&pfExiting != 0}, true
 }

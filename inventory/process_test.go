@@ -30,6 +30,24 @@ func TestAThreadIsResolvedToItsProcess(t *testing.T) {
 	}
 }
 
+func TestAProcessHasExitedOnceItIsExitingGoneOrReplaced(t *testing.T) {
+	proc := t.TempDir()
+	if err := os.CopyFS(proc, fstest.MapFS{
+		"812/stat": {Data: []byte("812 (a) S 1 812 812 0 -1 4194560 9 0 0 0 1 2 0 0 20 0 2 0 31337 1000 10\n")},
+		"813/stat": {Data: []byte("813 (a) R 1 812 812 0 -1 4194564 9 0 0 0 1 2 0 0 20 0 2 0 31337 1000 10\n")},
+	}); err != nil {
+		t.Fatal(err)
+	}
+	for owner, want := range map[event.Owner]bool{
+		{PID: 812}: false, {PID: 812, Birth: 31337}: false,
+		{PID: 812, Birth: 5}: true, {PID: 813, Birth: 31337}: true, {PID: 900}: true,
+	} {
+		if got := Proc(proc).Exited(&owner); got != want {
+			t.Errorf("pid %d, born at %d: got %t", owner.PID, owner.Birth, got)
+		}
+	}
+}
+
 func TestCgroupsNameUnitsJobsContainersAndPods(t *testing.T) {
 	const uid = "0a1b2c3d-1111-2222-3333-444455556666"
 	const sliced = "kubepods-burstable-pod0a1b2c3d_1111_2222_3333_444455556666.slice"
@@ -98,8 +116,8 @@ func FuzzProcessText(f *testing.F) {
 	f.Add("812 (a) S 1", "/system.slice/slurmstepd.scope/job_7")
 	f.Add(")(", "/kubepods/pod/:")
 	f.Fuzz(func(t *testing.T, stat, cgroup string) {
-		if comm, _ := parseStat(stat); !strings.Contains(stat, comm) {
-			t.Errorf("the name is %q", comm)
+		if got, _ := parseStat(stat); !strings.Contains(stat, got.comm) {
+			t.Errorf("the name is %q", got.comm)
 		}
 		got := InCgroups(event.Owner{}, "/user.slice/user@1.service/"+cgroup)
 		if got.Unit != "user@1.service" || got.Job != "" || got.Pod != "" {

@@ -40,6 +40,11 @@ type Suppression struct {
 	When cond.Cond `json:"when,omitzero"`
 }
 
+// In reports whether one of the suppressions is of type t.
+func (t SuppressionType) In(list []Suppression) bool {
+	return slices.ContainsFunc(list, func(s Suppression) bool { return s.Type == t })
+}
+
 func (s *Suppression) expired(now time.Time) bool { return !s.Until.IsZero() && !s.Until.After(now) }
 
 // An activeSuppression is a suppression that is in force. It is stored.

@@ -85,7 +85,7 @@ func (r *Runner) functionWorks(ctx context.Context, s event.Subject) bool {
 	}
 	netdevs := r.sys.Function(s.PCI).Join("net")
 	return slices.ContainsFunc(netdevs.Names(), func(name string) bool {
-		carrier, _ := netdevs.Join(name).Text("carrier") // An interface that is down has none.
+		carrier := netdevs.Join(name).Value("carrier") // An interface that is down has none.
 		return carrier == "1"
 	})
 }

@@ -85,7 +85,7 @@ func summarise(s *monitor.Status) checkResult {
 		worst := slices.MaxFunc(faults, func(a, b checkResult) int { return cmp.Compare(a.state, b.state) })
 		worst.message = prose.FirstOf(worst.message, len(faults))
 		return worst
-	case slices.ContainsFunc(s.Suppressions, func(h policy.Suppression) bool { return h.Type == policy.Maintenance }):
+	case policy.Maintenance.In(s.Suppressions):
 		return checkResult{checkUnknown, "the node is in maintenance"}
 	case len(blind) > 0:
 		return blind[0]

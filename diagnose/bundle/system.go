@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"fmt"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
@@ -30,11 +29,9 @@ var (
 // writeFiles writes a line for each line of the files that can be read, as `grep .` does.
 func writeFiles(w *bytes.Buffer, dir sysfs.Dir, patterns []string) {
 	for _, pattern := range patterns {
-		paths, _ := filepath.Glob(string(dir.Join(pattern))) // A device with a bracket in its name has no files then.
-		for _, path := range paths {
-			text, _ := sysfs.Dir(path).Text("") // Drivers refuse many, and root's are closed to others.
-			for line := range strings.Lines(text) {
-				fmt.Fprintf(w, "%s: %s\n", event.Printable(path), event.Printable(strings.TrimSpace(line)))
+		for _, file := range dir.Glob(pattern) {
+			for line := range strings.Lines(file.Value("")) {
+				fmt.Fprintf(w, "%s: %s\n", event.Printable(string(file)), event.Printable(strings.TrimSpace(line)))
 			}
 		}
 	}

@@ -46,9 +46,9 @@ func (n *node) bareAdapters() []Finding {
 	var faults []Finding
 	for _, address := range n.sys().Join("bus/pci/devices").Names() {
 		function := n.sys().Function(address)
-		class := text(function, "class")
+		class := function.Value("class")
 		infiniband := strings.HasPrefix(class, "0x0207") || strings.HasPrefix(class, "0x0c06")
-		efa := strings.HasPrefix(class, "0x0200") && strings.HasPrefix(text(function, "device"), "0xefa")
+		efa := strings.HasPrefix(class, "0x0200") && strings.HasPrefix(function.Value("device"), "0xefa")
 		if !infiniband && !efa {
 			continue
 		}
@@ -78,7 +78,7 @@ func checkModules(n *node) []Finding {
 		return skip("only root can read the kernel log, which tells of modules that failed to load")
 	}
 	core := "the kernel's own"
-	if strings.Contains(text(n.sys(), "module/ib_core/taint"), "O") {
+	if strings.Contains(n.sys().Value("module/ib_core/taint"), "O") {
 		core = "a vendor's"
 	}
 	var faults []Finding
@@ -191,14 +191,14 @@ func (n *node) checkActivePort(p *port) []Finding {
 		}
 	}
 	// An interface that is set down has no such file to read.
-	if p.Transport == inventory.InfiniBand && len(p.addresses) > 0 && text(n.sys().Netdev(p.Netdev), "carrier") == "0" {
+	if p.Transport == inventory.InfiniBand && len(p.addresses) > 0 && n.sys().Netdev(p.Netdev).Value("carrier") == "0" {
 		const advice = "See that the subnet manager has the port in the partition, " +
 			"and that its multicast group's MTU and rate are within the port's."
 		const format = "%s carries no IP traffic, since it has not joined its partition's broadcast group"
 		faults = append(faults, p.finding(Warn, advice, format, p.Netdev))
 	}
 	for _, wire := range p.wires {
-		if text(n.sys().Netdev(wire), "bonding_slave/mii_status") == "down" {
+		if n.sys().Netdev(wire).Value("bonding_slave/mii_status") == "down" {
 			faults = append(faults, p.finding(Warn, checkCable, "%s, a member of the bond %s, is down", wire, p.Netdev))
 		}
 	}

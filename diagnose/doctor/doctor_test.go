@@ -17,6 +17,7 @@ import (
 	"rdmad/internal/kernel/dcb"
 	"rdmad/internal/kernel/optics"
 	"rdmad/internal/kernel/route"
+	"rdmad/internal/kernel/sysfs"
 	"rdmad/internal/testkit/fakenode"
 	"rdmad/inventory"
 )
@@ -474,7 +475,7 @@ func TestAReadThatHangsEndsWithTheContext(t *testing.T) {
 }
 
 func TestTheManualHasEveryCheckAndSetting(t *testing.T) {
-	manual := text("../../docs", "doctor.md")
+	manual := sysfs.Dir("../../docs").Value("doctor.md")
 	var names []string
 	for _, c := range checks {
 		names = append(names, c.name)

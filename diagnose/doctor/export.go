@@ -104,7 +104,7 @@ func (c *Cache) read(ctx context.Context, devices []inventory.Device) []Setting 
 		}
 		all = append(all, own...)
 	}
-	machine := text(c.host.sys(), "class/dmi/id/product_name")
+	machine := c.host.sys().Value("class/dmi/id/product_name")
 	for i := range all {
 		all[i].Machine = machine
 	}
@@ -114,7 +114,7 @@ func (c *Cache) read(ctx context.Context, devices []inventory.Device) []Setting 
 func (h *Host) nodeSettings() []Setting {
 	return []Setting{
 		{Name: "kernel", Value: h.kernelRelease()},
-		{Name: "ib_core", Value: text(h.sys(), "module/ib_core/srcversion")},
+		{Name: "ib_core", Value: h.sys().Value("module/ib_core/srcversion")},
 		{Name: "peer_memory", Value: h.peerMemoryModule()},
 	}
 }

@@ -39,7 +39,7 @@ func checkFlaps(n *node) []Finding {
 // recentLinkLosses counts by interface. It leaves out the time after boot in which links come up.
 func (n *node) recentLinkLosses() map[string]int {
 	log, _ := n.kernelLog() // An ordinary user gets the counters alone.
-	uptime, _, _ := strings.Cut(text(n.proc(), "uptime"), " ")
+	uptime, _, _ := strings.Cut(n.proc().Value("uptime"), " ")
 	since := max(parseDecimal(uptime)-flapWindow.Seconds(), n.cfg.BootGrace.Seconds())
 	losses := map[string]int{}
 	for line := range strings.Lines(log) {

@@ -41,13 +41,13 @@ func (h *Host) readGIDs(p *port) []gid {
 	var gids []gid
 	for index, last := 0, 0; ; index++ {
 		name := strconv.Itoa(index)
-		address, err := netip.ParseAddr(text(dir, "gids/"+name))
+		address, err := netip.ParseAddr(dir.Value("gids/" + name))
 		if err != nil {
 			return gids
 		}
 		// Some drivers give an empty entry a prefix, but none gives it a type.
-		if version := text(dir, "gid_attrs/types/"+name); version != "" && !address.IsUnspecified() {
-			gids = append(gids, gid{index, address.Unmap(), version == "RoCE v2", text(dir, "gid_attrs/ndevs/"+name)})
+		if version := dir.Value("gid_attrs/types/" + name); version != "" && !address.IsUnspecified() {
+			gids = append(gids, gid{index, address.Unmap(), version == "RoCE v2", dir.Value("gid_attrs/ndevs/" + name)})
 			last = index
 		}
 		// With no interface all is read, since a container's entries follow those of the host.

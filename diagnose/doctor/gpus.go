@@ -27,7 +27,7 @@ func (h *Host) readGPUs() []gpu {
 	var gpus []gpu
 	for _, driver := range []string{"nvidia", "amdgpu"} {
 		for _, address := range h.sys().Join("bus/pci/drivers", driver).Names() {
-			if function := h.sys().Function(address); slices.Contains(acceleratorClasses, text(function, "class")) {
+			if function := h.sys().Function(address); slices.Contains(acceleratorClasses, function.Value("class")) {
 				gpus = append(gpus, gpu{address, driver, pci.Path(function)})
 			}
 		}
@@ -123,7 +123,7 @@ func (h *Host) iommuDomain(address string) string {
 	if !group.Exists() {
 		return "off"
 	}
-	return text(group, "type")
+	return group.Value("type")
 }
 
 func checkIOMMU(n *node) []Finding {
@@ -156,7 +156,7 @@ func (h *Host) peerMemoryModule() string {
 	return "none"
 }
 
-func (h *Host) kernelRelease() string { return text(h.proc(), "sys/kernel/osrelease") }
+func (h *Host) kernelRelease() string { return h.proc().Value("sys/kernel/osrelease") }
 
 // hasDMABuf reports whether the RDMA core takes dma-buf memory: from Linux 5.12, and in RHEL 8's.
 func (h *Host) hasDMABuf() bool {
@@ -177,12 +177,12 @@ func checkGPUMemory(n *node) []Finding {
 	}
 	// Amazon's own build of efa reaches NVIDIA's driver by itself.
 	if slices.ContainsFunc(n.adapters(), func(p *port) bool {
-		return text(n.sys().Function(p.device.PCI), "gdr") == "1" || text(n.sys().Function(p.device.PCI), "p2p") != ""
+		return n.sys().Function(p.device.PCI).Value("gdr") == "1" || n.sys().Function(p.device.PCI).Value("p2p") != ""
 	}) {
 		return pass("GPU memory can be registered through the adapter's driver")
 	}
 	var obstacle string
-	switch version := text(n.proc(), "driver/nvidia/version"); {
+	switch version := n.proc().Value("driver/nvidia/version"); {
 	case !n.hasDMABuf():
 		obstacle = "dma-buf needs Linux 5.12"
 	case !slices.ContainsFunc(n.adapters(), func(p *port) bool { return slices.Contains(dmabufDrivers, p.device.Driver) }):

@@ -76,11 +76,11 @@ func byEthtool[T any](request func(*ethtool.Conn, string) (T, error)) func(strin
 func registeredInSysfs(sys sysfs.Dir) []nldev.Device {
 	var devices []nldev.Device
 	for i, name := range sys.Join("class/infiniband").Names() {
-		d := nldev.Device{Name: name, Index: uint32(i), Firmware: text(sys.Device(name), "fw_ver")}
+		d := nldev.Device{Name: name, Index: uint32(i), Firmware: sys.Device(name).Value("fw_ver")}
 		switch {
-		case strings.HasSuffix(text(sys.Device(name), "node_type"), "RNIC"):
+		case strings.HasSuffix(sys.Device(name).Value("node_type"), "RNIC"):
 			d.Protocol = "iw"
-		case text(sys.Port(name, 1), "link_layer") == "Ethernet":
+		case sys.Port(name, 1).Value("link_layer") == "Ethernet":
 			d.Protocol = "roce"
 		}
 		devices = append(devices, d)
@@ -146,13 +146,7 @@ func (h *Host) jobVariable(name string) string {
 	if value := h.Getenv(name); value != "" {
 		return value
 	}
-	return strings.TrimSpace(valueAfter(text(h.Root, "etc/nccl.conf"), name+"="))
-}
-
-// text returns a file's content, or "" if it cannot be read.
-func text(dir sysfs.Dir, name string) string {
-	content, _ := dir.Text(name)
-	return content
+	return strings.TrimSpace(valueAfter(h.Root.Value("etc/nccl.conf"), name+"="))
 }
 
 // number returns the number in a file, or 0 if it cannot be read.

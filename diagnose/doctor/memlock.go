@@ -60,7 +60,7 @@ var launchers = []launcher{
 // limitsOf returns a process's soft and hard limits. They are unlimited if it has gone.
 func limitsOf(process sysfs.Dir) (soft, hard limit) {
 	limits := [2]limit{unlimited, unlimited}
-	for i, field := range strings.Fields(valueAfter(text(process, "limits"), "Max locked memory")) {
+	for i, field := range strings.Fields(valueAfter(process.Value("limits"), "Max locked memory")) {
 		if n, err := strconv.ParseUint(field, 10, 64); err == nil && i < len(limits) {
 			limits[i] = limit(n)
 		}
@@ -72,14 +72,14 @@ func limitsOf(process sysfs.Dir) (soft, hard limit) {
 // outside any user namespace.
 func (h *Host) capable(capability int) bool {
 	self := h.proc().Join("self")
-	effective, _ := strconv.ParseUint(valueAfter(text(self, "status"), "CapEff:"), 16, 64)
+	effective, _ := strconv.ParseUint(valueAfter(self.Value("status"), "CapEff:"), 16, 64)
 	users := self.Fields("uid_map")
 	return effective&(1<<capability) != 0 && (len(users) == 0 || slices.Equal(users, []string{"0", "0", "4294967295"}))
 }
 
 // judgeLimit accepts a tenth of the memory, since Debian and Ubuntu give users an eighth.
 func (n *node) judgeLimit(l limit) Status {
-	kib, _ := strconv.ParseUint(strings.TrimSuffix(valueAfter(text(n.proc(), "meminfo"), "MemTotal:"), " kB"), 10, 64)
+	kib, _ := strconv.ParseUint(strings.TrimSuffix(valueAfter(n.proc().Value("meminfo"), "MemTotal:"), " kB"), 10, 64)
 	switch {
 	case l <= tooLow:
 		return Fail
@@ -168,12 +168,12 @@ func (h *Host) rootPrograms() map[string]int {
 			continue
 		}
 		process := h.proc().Join(name)
-		program := text(process, "comm")
+		program := process.Value("comm")
 		if !wanted[program] {
 			continue
 		}
 		// A launcher's children keep its name for a while, and may have a job's limit.
-		status := text(process, "status")
+		status := process.Value("status")
 		if strings.HasPrefix(valueAfter(status, "Uid:"), "0\t") && valueAfter(status, "PPid:") == "1" {
 			found[program] = pid
 		}
@@ -185,7 +185,7 @@ func (h *Host) rootPrograms() map[string]int {
 func (h *Host) mainProcessOf(unit string) int {
 	for _, hierarchy := range []string{"fs/cgroup", "fs/cgroup/systemd"} {
 		for _, field := range h.sys().Join(hierarchy, "system.slice", unit+".service").Fields("cgroup.procs") {
-			if valueAfter(text(h.proc().Join(field), "status"), "PPid:") == "1" {
+			if valueAfter(h.proc().Join(field).Value("status"), "PPid:") == "1" {
 				pid, _ := strconv.Atoi(field) // The kernel wrote it.
 				return pid
 			}

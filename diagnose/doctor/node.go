@@ -180,14 +180,14 @@ func (h *Host) readPort(d *inventory.Device, state inventory.Port) *port {
 // modelOf returns the board's id, which tells a card with one port from one with two, or
 // else the PCI ids.
 func (h *Host) modelOf(d *inventory.Device) string {
-	if board := text(h.sys().Device(d.Name), "board_id"); board != "" {
+	if board := h.sys().Device(d.Name).Value("board_id"); board != "" {
 		return board
 	}
 	if d.PCI == "" {
 		return d.Driver
 	}
 	function := h.sys().Function(d.PCI)
-	return strings.ReplaceAll(text(function, "vendor")+":"+text(function, "device"), "0x", "")
+	return strings.ReplaceAll(function.Value("vendor")+":"+function.Value("device"), "0x", "")
 }
 
 // roce returns the active RoCE ports whose interfaces this network namespace has.

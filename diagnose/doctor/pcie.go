@@ -124,7 +124,7 @@ func (n *node) checkBandwidth(p *port) []Finding {
 
 // slotsOf returns over how many slots an adapter spreads its traffic: two for Socket Direct.
 func (n *node) slotsOf(p *port) int {
-	imageOf := func(d *inventory.Device) string { return text(n.sys().Device(d.Name), "sys_image_guid") }
+	imageOf := func(d *inventory.Device) string { return n.sys().Device(d.Name).Value("sys_image_guid") }
 	slots := map[string]bool{p.device.Card: true}
 	if image := imageOf(p.device); image != "" && image != "0000:0000:0000:0000" {
 		for _, d := range n.devices {

@@ -19,7 +19,7 @@ func (h *Host) verbsFiles() map[string]string {
 	class := h.sys().Join("class/infiniband_verbs")
 	files := map[string]string{}
 	for _, name := range class.Names() {
-		files[text(class.Join(name), "ibdev")] = "dev/infiniband/" + name
+		files[class.Join(name).Value("ibdev")] = "dev/infiniband/" + name
 	}
 	return files
 }

@@ -13,7 +13,7 @@ func checkVisibility(n *node) []Finding {
 	}
 	const noProbes = ", so rdmad cannot see applications' async events, or queue pairs made through DEVX"
 	switch btf := n.sys().Join("kernel/btf"); {
-	case strings.Contains(text(n.sys(), "kernel/security/lockdown"), "[confidentiality]"):
+	case strings.Contains(n.sys().Value("kernel/security/lockdown"), "[confidentiality]"):
 		add("the kernel is locked down"+noProbes, "Boot with lockdown=integrity.")
 	case !btf.Join("vmlinux").Exists():
 		add("the kernel has no type information (BTF)"+noProbes, "Use a kernel with CONFIG_DEBUG_INFO_BTF.")

@@ -87,7 +87,7 @@ func (s *Source) Collect(ctx context.Context, inc *event.Incident, into *event.E
 	cables := s.inv.CablesOf(&inc.Subject, inc.Code)
 	for i := range cables {
 		netdev := cables[i].Netdev
-		if port, _ := d.Port(cables[i].Port); hasEthtool(port, netdev) && !s.isUp(port, netdev) {
+		if port, _ := d.Port(cables[i].Port); port.HasEthtool(netdev) && !s.isUp(port, netdev) {
 			// The incident is whole without a reason.
 			cables[i].DownReason, _ = s.query(ctx, &d, func() (string, error) { return s.kernel.downReason(netdev) })
 		}
@@ -95,18 +95,12 @@ func (s *Source) Collect(ctx context.Context, inc *event.Incident, into *event.E
 	into.Link = inventory.CommonLink(cables)
 }
 
-// hasEthtool reports whether ethtool reaches a port's cable. IPoIB interfaces give no access.
-func hasEthtool(p inventory.Port, netdev string) bool {
-	return netdev != "" && p.Transport != inventory.InfiniBand
-}
-
 // isUp reports whether one of p's interfaces has a link.
 func (s *Source) isUp(p inventory.Port, netdev string) bool {
 	if netdev == p.Netdev {
 		return p.State != inventory.PortDown && p.State != inventory.PortUnknown
 	}
-	state, _ := s.root.Netdev(netdev).Text("operstate") // No state is not up.
-	return state == "up"
+	return s.root.Netdev(netdev).OperUp()
 }
 
 func (s *Source) query(ctx context.Context, d *inventory.Device, read func() (string, error)) (string, error) {

@@ -170,7 +170,7 @@ func (w *watcher) followState(c *cable) {
 // itself as soon as a link is up.
 func (w *watcher) followInterface(ctx context.Context, c *cable) {
 	index, err := w.source.root.Netdev(c.Netdev).Uint("ifindex")
-	if err == nil && hasEthtool(c.port, c.Netdev) && int(index) != c.listener.index {
+	if err == nil && c.port.HasEthtool(c.Netdev) && int(index) != c.listener.index {
 		c.listener.stop()
 		c.listener = w.listen(ctx, c, int(index))
 	}
@@ -183,7 +183,7 @@ func (w *watcher) askCables(ctx context.Context) {
 		due := !c.upSince.IsZero() && c.asked.Before(c.upSince) && tick.Due(c.asked, time.Now(), interval)
 		switch {
 		case !due:
-		case hasEthtool(c.port, c.Netdev):
+		case c.port.HasEthtool(c.Netdev):
 			w.askSerial(ctx, c)
 		case c.port.Transport == inventory.InfiniBand && w.device.Protocol != "opa": // Omni-Path has other packets.
 			w.askFarEnd(ctx, c)

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -115,9 +114,9 @@ func inOtherNamespace(sys sysfs.Dir, b *baseline, present []inventory.Device) bo
 // mergedIntoBond reports whether d's function has given up its RDMA device. Bonding a
 // card's functions leaves one for them all.
 func mergedIntoBond(sys sysfs.Dir, d *inventory.Device, present []inventory.Device) bool {
-	masters, _ := filepath.Glob(string(sys.Function(d.PCI).Join("net/*/master")))
+	masters := sys.Function(d.PCI).Glob("net/*/master")
 	return len(masters) > 0 && slices.ContainsFunc(present, func(p inventory.Device) bool {
-		onBond := len(p.Ports) > 0 && p.Ports[0].Netdev == sysfs.Dir(masters[0]).Link("")
+		onBond := len(p.Ports) > 0 && p.Ports[0].Netdev == masters[0].Link("")
 		return p.Card == d.Card && (onBond || strings.Contains(p.Name, "bond"))
 	})
 }

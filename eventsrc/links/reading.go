@@ -153,7 +153,7 @@ func mayBeMoving(sys sysfs.Dir, d *inventory.Device, p inventory.Port) bool {
 // The kernel moves the bond's GIDs to that member's device.
 func standsBy(sys sysfs.Dir, d *inventory.Device, netdev string) bool {
 	netdevs := sys.Join("class/net")
-	active, _ := netdevs.Join(netdev).Text("bonding/active_slave") // No bond has no member.
+	active := netdevs.Join(netdev).Value("bonding/active_slave") // No bond has no member.
 	if active == "" || !onBus(d) {
 		return false
 	}

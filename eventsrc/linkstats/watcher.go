@@ -127,8 +127,7 @@ func (w *watcher) follow(p inventory.Port, netdev string) *link {
 	fresh.up = p.State == inventory.PortActive
 	if netdev != p.Netdev {
 		fresh.code = netdev
-		state, _ := w.source.root.Netdev(netdev).Text("operstate") // No state is not up.
-		fresh.up = fresh.up && state == "up"
+		fresh.up = fresh.up && w.source.root.Netdev(netdev).OperUp()
 	}
 	for _, l := range w.links {
 		if l.port != fresh.port || l.netdev != netdev || l.code != fresh.code {

@@ -37,7 +37,7 @@ type errorCounts map[string]tally
 
 func readErrorCounts(dir sysfs.Dir) (counts errorCounts) {
 	for _, c := range classes {
-		text, _ := dir.Text(c.file) // No text has no total.
+		text := dir.Value(c.file) // No text has no total.
 		if t, ok := parseTally(text); ok {
 			if counts == nil {
 				counts = errorCounts{}

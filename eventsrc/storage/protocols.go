@@ -42,12 +42,12 @@ const nvmeDiscovery = "nqn.2014-08.org.nvmexpress.discovery"
 
 func readNVMe(sys sysfs.Dir) []connection {
 	var connections []connection
-	for _, dir := range glob(sys, "class/nvme/nvme*") {
-		if text(dir, "transport") != "rdma" {
+	for _, dir := range sys.Glob("class/nvme/nvme*") {
+		if dir.Value("transport") != "rdma" {
 			continue
 		}
 		c := connection{protocol: nvme, kernelName: filepath.Base(string(dir))}
-		switch text(dir, "state") {
+		switch dir.Value("state") {
 		case "live":
 			c.state = up
 		case "resetting", "connecting":
@@ -57,9 +57,9 @@ func readNVMe(sys sysfs.Dir) []connection {
 			continue
 		}
 		// The name is "(efault)" until the controller has connected once.
-		name := text(dir, "subsysnqn")
-		address := fields(text(dir, "address"), ",")
-		isDiscovery := name == nvmeDiscovery || text(dir, "cntrltype") == "discovery"
+		name := dir.Value("subsysnqn")
+		address := fields(dir.Value("address"), ",")
+		isDiscovery := name == nvmeDiscovery || dir.Value("cntrltype") == "discovery"
 		if name == "" || name == "(efault)" || address["traddr"] == "" || isDiscovery {
 			continue
 		}
@@ -78,11 +78,11 @@ func readNVMe(sys sysfs.Dir) []connection {
 // only while requests wait, and no other transport to that server can take them.
 func readNFS(sys sysfs.Dir) []connection {
 	var connections []connection
-	for _, group := range glob(sys, "kernel/sunrpc/xprt-switches/switch-*") {
+	for _, group := range sys.Glob("kernel/sunrpc/xprt-switches/switch-*") {
 		connected := map[string]bool{}
-		for _, dir := range glob(group, "xprt-*-rdma") {
-			server := text(dir, "dstaddr")
-			flags := strings.Fields(strings.TrimPrefix(text(dir, "xprt_state"), "state="))
+		for _, dir := range group.Glob("xprt-*-rdma") {
+			server := dir.Value("dstaddr")
+			flags := strings.Fields(strings.TrimPrefix(dir.Value("xprt_state"), "state="))
 			if server == "" || server == "<closed>" || slices.Contains(flags, "OFFLINE") {
 				continue
 			}
@@ -103,21 +103,21 @@ func readNFS(sys sysfs.Dir) []connection {
 }
 
 func requestsWait(group sysfs.Dir) bool {
-	waiting, _ := strconv.Atoi(fields(text(group, "xprt_switch_info"), "\n")["queue_len"])
+	waiting, _ := strconv.Atoi(fields(group.Value("xprt_switch_info"), "\n")["queue_len"])
 	return waiting > 0
 }
 
 func readISER(sys sysfs.Dir) []connection {
 	var connections []connection
-	for _, dir := range glob(sys, "class/iscsi_session/session*") {
+	for _, dir := range sys.Glob("class/iscsi_session/session*") {
 		// The session's device lies in its SCSI host's folder.
 		path, _ := filepath.EvalSymlinks(string(dir.Join("device")))
 		host := sys.Join("class/scsi_host", filepath.Base(filepath.Dir(path)))
-		if text(host, "proc_name") != "iscsi_iser" {
+		if host.Value("proc_name") != "iscsi_iser" {
 			continue
 		}
 		c := connection{protocol: iser, kernelName: filepath.Base(string(dir))}
-		switch text(dir, "state") {
+		switch dir.Value("state") {
 		case "LOGGED_IN":
 			c.state = up
 		case "FAILED", "FREE": // A failed session is free once its requests have timed out.
@@ -126,12 +126,12 @@ func readISER(sys sysfs.Dir) []connection {
 			continue
 		}
 		link := sys.Join("class/iscsi_connection", "connection"+strings.TrimPrefix(c.kernelName, "session")+":0")
-		name := text(dir, "targetname")
-		c.server = text(link, "persistent_address")
+		name := dir.Value("targetname")
+		c.server = link.Value("persistent_address")
 		if name == "" || c.server == "" || c.server == "(null)" {
 			continue
 		}
-		c.target = name + " at " + hostPort(c.server, text(link, "persistent_port"))
+		c.target = name + " at " + hostPort(c.server, link.Value("persistent_port"))
 		connections = append(connections, c)
 	}
 	return connections
@@ -139,17 +139,17 @@ func readISER(sys sysfs.Dir) []connection {
 
 func readSRP(sys sysfs.Dir) []connection {
 	var connections []connection
-	for _, dir := range glob(sys, "class/srp_remote_ports/port-*") {
+	for _, dir := range sys.Glob("class/srp_remote_ports/port-*") {
 		number, _, _ := strings.Cut(strings.TrimPrefix(filepath.Base(string(dir)), "port-"), ":")
 		c := connection{protocol: srp, kernelName: "host" + number}
 		host := sys.Join("class/scsi_host", c.kernelName)
-		c.local.Device = text(host, "local_ib_device")
-		c.local.Port, _ = strconv.Atoi(text(host, "local_ib_port"))
-		controller := text(host, "ioc_guid")
+		c.local.Device = host.Value("local_ib_device")
+		c.local.Port, _ = strconv.Atoi(host.Value("local_ib_port"))
+		controller := host.Value("ioc_guid")
 		if c.local.Device == "" || controller == "" {
 			continue
 		}
-		switch text(dir, "state") {
+		switch dir.Value("state") {
 		case "running":
 			c.state = up
 		case "blocked", "fail-fast", "lost":
@@ -159,7 +159,7 @@ func readSRP(sys sysfs.Dir) []connection {
 			continue
 		}
 		c.target = controller
-		if gid := text(host, "orig_dgid"); gid != "" { // A connection by IP address has none.
+		if gid := host.Value("orig_dgid"); gid != "" { // A connection by IP address has none.
 			c.target += " at " + gid
 		}
 		c.target += " from " + c.local.Where()

@@ -14,31 +14,26 @@ import (
 // findSensors lists the sensors of a PCI function, without reading any.
 func findSensors(root sysfs.Dir, pci string) []sensor {
 	var sensors []sensor
-	for _, input := range glob(root.Function(pci).Join("hwmon/hwmon*/temp*_input")) {
-		prefix := strings.TrimSuffix(input, "input")
-		label, _ := sysfs.Dir(prefix + "label").Text("") // Most drivers have none.
+	for _, input := range root.Function(pci).Glob("hwmon/hwmon*/temp*_input") {
+		prefix := strings.TrimSuffix(string(input), "input")
+		label := sysfs.Dir(prefix + "label").Value("") // Most drivers have none.
 		channel := strings.Trim(filepath.Base(prefix), "temp_")
 		code := codeOf(label, channel)
 		if slices.ContainsFunc(sensors, func(s sensor) bool { return s.code == code }) {
 			code += " (channel " + channel + ")"
 		}
-		sensors = append(sensors, sensor{code: code, input: sysfs.Dir(input)})
+		sensors = append(sensors, sensor{code: code, input: input})
 	}
 	if sensors != nil {
 		return sensors
 	}
 	// cxgb4, and mlx5 around Linux 6.5, have a thermal zone named after the function.
-	for _, zone := range glob(root.Join("class/thermal/thermal_zone*")) {
-		if name, _ := sysfs.Dir(zone).Text("type"); strings.HasSuffix(name, "_"+pci) {
-			return []sensor{{code: chip, input: sysfs.Dir(zone).Join("temp")}}
+	for _, zone := range root.Glob("class/thermal/thermal_zone*") {
+		if strings.HasSuffix(zone.Value("type"), "_"+pci) {
+			return []sensor{{code: chip, input: zone.Join("temp")}}
 		}
 	}
 	return nil
-}
-
-func glob(pattern sysfs.Dir) []string {
-	paths, _ := filepath.Glob(string(pattern)) // It fails only on a bad pattern.
-	return paths
 }
 
 // codeOf names a hwmon channel. mlx5's labels come from firmware, as "asic" and

@@ -43,7 +43,7 @@ func (s *Source) survey(d *inventory.Device, last survey) survey {
 	v.addFunction(d.PCI, d.Ports, !v.found.shared)
 	for _, pci := range view.BareFunctions(s.root, d) {
 		var ports []inventory.Port
-		if slices.ContainsFunc(d.Ports, isEthernet) {
+		if slices.ContainsFunc(d.Ports, func(p inventory.Port) bool { return p.HasEthtool(p.Netdev) }) {
 			ports = []inventory.Port{s.ownPort(pci)}
 		}
 		v.addFunction(pci, ports, false)
@@ -64,14 +64,11 @@ func (s *Source) chipIsShared(view inventory.View, d *inventory.Device) bool {
 	return false
 }
 
-// isEthernet reports whether ethtool can reach p's module. IPoIB interfaces give no access.
-func isEthernet(p inventory.Port) bool { return p.Netdev != "" && p.Transport != inventory.InfiniBand }
-
 // ownPort returns the Ethernet port of a function that is part of a bond, or has no device.
 func (s *Source) ownPort(pci string) inventory.Port {
 	function := s.root.Function(pci)
 	p := inventory.Port{Transport: inventory.RoCE, Netdev: inventory.FunctionNetdev(function, 1)}
-	if state, _ := function.Join("net", p.Netdev).Text("operstate"); state == "up" {
+	if function.Join("net", p.Netdev).OperUp() {
 		p.State = inventory.PortActive
 	}
 	return p
@@ -110,7 +107,7 @@ func (v *surveyor) addFunction(pci string, ports []inventory.Port, all bool) {
 		function := int(pci[len(pci)-1] - '0')
 		c := cage{code: modulePrefix + strconv.Itoa(function+i), netdev: p.Netdev}
 		switch active := p.State == inventory.PortActive; {
-		case !isEthernet(p):
+		case !p.HasEthtool(p.Netdev):
 		case hwmonModule < 0:
 			v.addModule(c, active)
 		case i == 0:

@@ -2,22 +2,16 @@ package mad
 
 import (
 	"errors"
-	"fmt"
 	"os"
-	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"time"
-	"unsafe"
 
 	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
 
 	"rdmad/internal/kernel/sysfs"
 )
-
-// ErrNoFile means that a port has no umad file: it has no MADs, or ib_umad is not loaded.
-var ErrNoFile = errors.New("the port has no management datagrams; load the module ib_umad")
 
 const (
 	// queueLength bounds the datagrams that wait to be written, and those that wait for a neighbour.
@@ -57,71 +51,36 @@ func Dial(device string, port int) (*Conn, error) { return open(device, port, 0)
 func Listen(device string, port int) (*Conn, error) { return open(device, port, 1<<methodGet) }
 
 func open(device string, port int, methods uint64) (*Conn, error) {
-	path, err := findFile(sysfs.Root, device, port)
+	file, agent, err := openAgent(device, port, vendorRegistration(methods))
 	if err != nil {
 		return nil, err
 	}
-	fd, err := unix.Open(path, unix.O_RDWR|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return nil, &os.PathError{Op: "open", Path: path, Err: err}
-	}
 	c := &Conn{
-		file:     os.NewFile(uintptr(fd), path),
+		file:     file,
+		agent:    agent,
 		ethernet: isEthernet(sysfs.Root.Port(device, port)),
 		queue:    make(chan outgoing, queueLength),
 		closed:   make(chan struct{}),
 	}
-	c.agent, err = register(fd, methods)
-	if err == nil && c.ethernet {
+	if c.ethernet {
 		c.neighbours.conn, err = netlink.Dial(unix.NETLINK_ROUTE, nil)
-	}
-	if err != nil {
-		return nil, errors.Join(fmt.Errorf("%s: %w", path, err), c.file.Close())
+		if err != nil {
+			return nil, errors.Join(err, file.Close())
+		}
 	}
 	c.writer.Go(c.write)
 	return c, nil
 }
 
-func findFile(root sysfs.Dir, device string, port int) (string, error) {
-	dirs, _ := filepath.Glob(string(root.Join("class/infiniband_mad/umad*"))) // The pattern is well formed.
-	for _, dir := range dirs {
-		name, _ := sysfs.Dir(dir).Text("ibdev")
-		number, _ := sysfs.Dir(dir).Uint("port")
-		if name == device && int(number) == port {
-			return "/dev/infiniband/" + filepath.Base(dir), nil
-		}
-	}
-	return "", ErrNoFile
-}
-
-// A registration is struct ib_user_mad_reg_req2.
-type registration struct {
-	id, qpn             uint32
-	class, classVersion uint8
-	_                   uint16
-	flags               uint32
-	methods             [2]uint64
-	oui                 uint32
-	_                   [4]uint8
-}
-
-// register makes an agent that claims the given set of methods.
-func register(fd int, methods uint64) (agent uint32, err error) {
+// vendorRegistration is that of an agent of rdmad's own class, which claims the given set of methods.
+func vendorRegistration(methods uint64) registration {
 	const userRMPP = 1
 	r := registration{qpn: 1, class: vendorClass, classVersion: pingVersion, flags: userRMPP, oui: vendorOUI}
 	if methods != 0 {
 		r.classVersion = messageVersion
 		r.methods[0] = methods
 	}
-	return r.register(fd)
-}
-
-func (r registration) register(fd int) (agent uint32, err error) {
-	const registerAgent2 = 0xc0281b04
-	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), registerAgent2, uintptr(unsafe.Pointer(&r))); errno != 0 {
-		return 0, fmt.Errorf("register an agent: %w", errno)
-	}
-	return r.id, nil
+	return r
 }
 
 // Send queues a datagram from one of the port's addresses, and never blocks. One that

@@ -6,12 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"time"
-
-	"golang.org/x/sys/unix"
-
-	"rdmad/internal/kernel/sysfs"
 )
 
 // Subnet management packets (SMPs) with a directed route go through QP 0, and need no LID.
@@ -50,20 +45,11 @@ type FarEnd struct {
 // AskFarEnd asks the other end of a port's cable what it is, in two packets that are never
 // repeated. It needs root. A node that demands a management key does not answer.
 func AskFarEnd(device string, port int) (FarEnd, error) {
-	path, err := findFile(sysfs.Root, device, port)
+	file, agent, err := openAgent(device, port, registration{class: directedClass, classVersion: directedVersion})
 	if err != nil {
 		return FarEnd{}, err
 	}
-	fd, err := unix.Open(path, unix.O_RDWR|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return FarEnd{}, &os.PathError{Op: "open", Path: path, Err: err}
-	}
-	file := os.NewFile(uintptr(fd), path)
 	defer file.Close()
-	agent, err := registration{class: directedClass, classVersion: directedVersion}.register(fd)
-	if err != nil {
-		return FarEnd{}, fmt.Errorf("%s: %w", path, err)
-	}
 	// The kernel reports each packet's timeout. This only covers its own failure to.
 	if err := file.SetDeadline(time.Now().Add(3 * smpTimeout)); err != nil {
 		return FarEnd{}, err

@@ -36,8 +36,8 @@ func ReadTable(port sysfs.Dir) Table {
 			continue
 		}
 		name := strconv.Itoa(index)
-		kind, _ := port.Text("gid_attrs/types/" + name)
-		netdev, _ := port.Text("gid_attrs/ndevs/" + name)
+		kind := port.Value("gid_attrs/types/" + name)
+		netdev := port.Value("gid_attrs/ndevs/" + name)
 		table = append(table, Local{
 			Addr:     Addr{GID: gid, LID: uint16(lid)},
 			GIDIndex: uint8(index),
@@ -51,7 +51,7 @@ func ReadTable(port sysfs.Dir) Table {
 
 // ReadGID returns one entry of a port's table, or the zero address if it is unused.
 func ReadGID(port sysfs.Dir, index uint8) netip.Addr {
-	text, _ := port.Text("gids/" + strconv.Itoa(int(index))) // An unused entry is unreadable, or its second half is zero.
+	text := port.Value("gids/" + strconv.Itoa(int(index))) // An unused entry is unreadable, or its second half is zero.
 	gid, err := netip.ParseAddr(text)
 	if err != nil || strings.HasSuffix(text, "0000:0000:0000:0000") {
 		return netip.Addr{}
@@ -59,10 +59,7 @@ func ReadGID(port sysfs.Dir, index uint8) netip.Addr {
 	return gid.Unmap()
 }
 
-func isEthernet(port sysfs.Dir) bool {
-	layer, _ := port.Text("link_layer")
-	return layer == "Ethernet"
-}
+func isEthernet(port sysfs.Dir) bool { return port.Value("link_layer") == "Ethernet" }
 
 // Source returns the address that datagrams on a route are sent from.
 func (t Table) Source(r Route) (Local, bool) {

@@ -51,8 +51,8 @@ func Best(device, bridge sysfs.Dir) Mode {
 
 func readMode(dir sysfs.Dir, which string) Mode {
 	// What cannot be read is unknown.
-	speed, _ := dir.Text(which + "_link_speed")
-	width, _ := dir.Text(which + "_link_width")
+	speed := dir.Value(which + "_link_speed")
+	width := dir.Value(which + "_link_width")
 	return ParseMode(speed, width)
 }
 
@@ -71,7 +71,7 @@ func ParseMode(speed, width string) (m Mode) {
 
 // Vendor returns a device's vendor id, or "" if dir is no PCI device.
 func Vendor(dir sysfs.Dir) string {
-	vendor, _ := dir.Text("vendor")
+	vendor := dir.Value("vendor")
 	return vendor
 }
 

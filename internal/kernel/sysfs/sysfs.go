@@ -54,11 +54,29 @@ func (d Dir) Names() []string {
 	return names
 }
 
-// Fields returns the words in a file. One that cannot be read has none.
-func (d Dir) Fields(name string) []string {
-	text, _ := d.Text(name)
-	return strings.Fields(text)
+// Glob returns what is below d and matches a pattern of [filepath.Match], sorted. A malformed
+// pattern matches nothing.
+func (d Dir) Glob(pattern string) []Dir {
+	paths, _ := filepath.Glob(string(d.Join(pattern)))
+	var found []Dir
+	for _, path := range paths {
+		found = append(found, Dir(path))
+	}
+	return found
 }
+
+// Fields returns the words in a file. One that cannot be read has none.
+func (d Dir) Fields(name string) []string { return strings.Fields(d.Value(name)) }
+
+// Value is [Dir.Text] for a file that may be missing, or that its driver may refuse to
+// read. It is then "".
+func (d Dir) Value(name string) string {
+	text, _ := d.Text(name)
+	return text
+}
+
+// OperUp reports whether the network interface whose folder is d can pass packets.
+func (d Dir) OperUp() bool { return d.Value("operstate") == "up" }
 
 // Text returns a file's content without the space around it.
 func (d Dir) Text(name string) (string, error) {

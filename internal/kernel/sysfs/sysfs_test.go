@@ -3,6 +3,7 @@ package sysfs_test
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -25,6 +26,22 @@ func TestUintReadsOnlyNumbers(t *testing.T) {
 		if _, err := n.Sys.Uint("file"); err == nil || !strings.Contains(err.Error(), "/file") {
 			t.Errorf("%q: got %v, want an error that names the file", text, err)
 		}
+	}
+}
+
+func TestWhatIsMissingIsEmpty(t *testing.T) {
+	n := fakenode.New(t)
+	n.Write("class/net/eth0/operstate", "up")
+	n.Write("class/net/eth1/operstate", "dormant")
+	var up []bool
+	for _, netdev := range append(n.Sys.Glob("class/net/eth*"), n.Sys.Netdev("eth2")) {
+		up = append(up, netdev.OperUp())
+	}
+	if !slices.Equal(up, []bool{true, false, false}) {
+		t.Errorf("which are up: %v", up)
+	}
+	if value, found := n.Sys.Value("none"), n.Sys.Glob("class/["); value != "" || found != nil {
+		t.Errorf("got %q and %q", value, found)
 	}
 }
 
