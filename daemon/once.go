@@ -4,12 +4,10 @@ import (
 	"context"
 	"errors"
 	"maps"
-	"slices"
 	"strings"
 	"time"
 
 	"rdmad/daemon/config"
-	"rdmad/eventsrc"
 	"rdmad/eventsrc/qps"
 	"rdmad/internal/store"
 	"rdmad/inventory"
@@ -37,10 +35,7 @@ func Once(ctx context.Context, cfg *config.Config) (*monitor.Status, error) {
 	inv := new(inventory.Inventory)
 	rules := cfg.Policy()
 	rules.Once = true
-	// These sources see only what happens while they run, so one reading gives them nothing.
-	sources := slices.DeleteFunc(newSources(cfg, inv, nil, qps.Once).all, func(s eventsrc.Source) bool {
-		return slices.Contains([]string{"uverbs", "probes", "counters", "linkstats", "cabling", "jobs", "peers"}, s.Name())
-	})
+	sources := newSources(cfg, inv, nil, qps.Once).instant
 	status, err := monitor.Once(ctx, monitor.Config{Policy: rules, Sources: sources}, inv, memory)
 	if errors.Is(err, context.DeadlineExceeded) {
 		err = errors.New("the adapters did not answer in time")

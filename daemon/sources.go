@@ -28,9 +28,11 @@ import (
 
 // sources are those of one configuration.
 type sources struct {
-	all   []eventsrc.Source
-	qps   *qps.Source
-	peers *peers.Source
+	all []eventsrc.Source
+	// instant are those that can find a fault in one reading. The others see only what happens while they run.
+	instant []eventsrc.Source
+	qps     *qps.Source
+	peers   *peers.Source
 	// The metrics show the readings of these.
 	counters  *counters.Source
 	thermal   *thermal.Source
@@ -69,26 +71,31 @@ func newSources(cfg *config.Config, inv *inventory.Inventory, apps *applications
 	s.qps = qps.New(cfg.QPs, inv, tracking)
 	users := jobs.New(inv)
 	kernel.Subscribe(users.Observe)
+	log, devlink := kmsg.New(cfg.Matcher(), inv), health.New(inv)
+	bus, disks := pcie.New(cfg.PCIe, inv), storage.New(inv)
+	s.instant = []eventsrc.Source{devices, log, s.qps, s.thermal, devlink, bus, disks}
 	s.all = []eventsrc.Source{
 		devices,
 		uverbs.New(inv, devices),
-		kmsg.New(cfg.Matcher(), inv),
+		log,
 		s.qps,
 		kernel,
 		s.counters,
 		s.linkStats,
 		cabling.New(inv),
 		s.thermal,
-		health.New(inv),
-		pcie.New(cfg.PCIe, inv),
-		storage.New(inv),
+		devlink,
+		bus,
+		disks,
 		users,
 		s.peers,
 	}
 	if apps != nil {
 		s.all = append(s.all, apps.owners, apps.protect)
 	}
-	s.all = slices.DeleteFunc(s.all, func(src eventsrc.Source) bool { return src != s.qps && disabled(src) })
+	unwanted := func(src eventsrc.Source) bool { return src != s.qps && disabled(src) }
+	s.all = slices.DeleteFunc(s.all, unwanted)
+	s.instant = slices.DeleteFunc(s.instant, unwanted)
 	return s
 }
 

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"rdmad/eventsrc/linkstats"
 	"rdmad/inventory"
 )
 
@@ -19,8 +20,8 @@ type symptom struct {
 	title string
 	// files are below the port's folder in sysfs.
 	files []string
-	// statistics are ethtool's names, with the wildcards of [path.Match].
-	statistics []string
+	// statistics are those of ethtool, if it has any.
+	statistics linkstats.Symptom
 	// usual reports whether they rise on a port that is sound all the same. It may be nil.
 	usual  func(*port) bool
 	advice string
@@ -31,7 +32,7 @@ var symptoms = []*symptom{&flaps, &linkErrors, &discards, &pauseStorms, &pcieSta
 var flaps = symptom{
 	title:      "losses of the link",
 	files:      []string{"counters/link_downed", "counters/link_error_recovery"},
-	statistics: []string{"link_down_events_phy", "link_down_events", "mac_local_faults.nic"},
+	statistics: linkstats.LinkLosses,
 	advice:     "Reseat or replace the cable and its modules.",
 }
 
@@ -41,31 +42,27 @@ var linkErrors = symptom{
 		"counters/symbol_error", "counters/port_rcv_errors", "counters/local_link_integrity_errors",
 		"hw_counters/rx_icrc_encapsulated",
 	},
-	statistics: []string{
-		"rx_crc_errors_phy", "rx_symbol_err_phy", "rx_pcs_symbol_err_phy", // mlx5
-		"rx_fcs_err_frames", "rx_pcs_symbol_err", "rx_fec_uncorrectable_blocks", // bnxt
-		"rx_crc_errors.nic", "illegal_bytes.nic", // ice
-	},
-	advice: "Clean or replace the cable and its modules, and see that both ends use the same FEC mode.",
+	statistics: linkstats.BadBits,
+	advice:     "Clean or replace the cable and its modules, and see that both ends use the same FEC mode.",
 }
 
 var discards = symptom{
 	title:      "discarded packets",
 	files:      []string{"counters/port_xmit_discards", "counters/excessive_buffer_overrun_errors"},
-	statistics: []string{"rx_discards_phy", "rx_prio?_buf_discard", "rx_discard_packets_cos?", "rx_dropped.nic"},
+	statistics: linkstats.Drops,
 	usual:      (*port).lossy,
 	advice:     "Compare the flow control of the port with its switch's, and check the PCIe path.",
 }
 
 var pauseStorms = symptom{
 	title:      "pause storms",
-	statistics: []string{"tx_pause_storm_*_events", "continuous_pause_events", "continuous_roce_pause_events"},
+	statistics: linkstats.PauseStorms,
 	advice:     "The adapter cannot pass on what it receives, and stalls the fabric. Check its PCIe path, or reset it.",
 }
 
 var pcieStalls = symptom{
 	title:      "PCIe stalls",
-	statistics: []string{"outbound_pci_stalled_??_events", "outbound_pci_buffer_overflow"},
+	statistics: linkstats.PCIeStalls,
 	advice:     "Check the PCIe path, ACS and the IOMMU, and that jobs use memory near the adapter.",
 }
 
@@ -116,24 +113,16 @@ func (h *Host) readCounters(p *port) map[string]uint64 {
 	return counters
 }
 
-// correctedBits are the statistics of the bits that forward error correction (FEC) repaired, each with
-// the time that one refresh of it can cover.
-var correctedBits = map[string]time.Duration{
-	"rx_corrected_bits_phy": 0,           // mlx5
-	"rx_corrected_bits":     time.Second, // bnxt
-}
-
 // checkErrors also finds a link whose FEC is close to losing data.
 func checkErrors(n *node) []Finding {
 	uncorrected := linkErrors.check(n)
 	faults := faultsIn(uncorrected)
 	for _, p := range n.active {
-		for name, refresh := range correctedBits {
-			before, sampled := p.before[name]
-			if !sampled || p.after[name] <= before || p.Rate == 0 || n.cfg.RawBER == 0 {
+		for name, before := range p.before {
+			if p.after[name] <= before || p.Rate == 0 || n.cfg.RawBER == 0 {
 				continue
 			}
-			ratio := float64(p.after[name]-before) / (p.Rate * 1e9 * max(p.elapsed, refresh).Seconds())
+			ratio := linkstats.RawBitErrorRatio(name, p.after[name]-before, p.Rate*1e9, p.elapsed)
 			if ratio >= n.cfg.RawBER {
 				const format = "the bit error rate before forward error correction (FEC) is %.2g, and the limit is %.2g"
 				faults = append(faults, p.finding(Warn, linkErrors.advice, format, ratio, n.cfg.RawBER))
@@ -144,10 +133,7 @@ func checkErrors(n *node) []Finding {
 }
 
 func (s *symptom) has(counter string) bool {
-	return slices.Contains(s.files, counter) || slices.ContainsFunc(s.statistics, func(pattern string) bool {
-		ok, _ := path.Match(pattern, counter)
-		return ok
-	})
+	return slices.Contains(s.files, counter) || s.statistics.Has(counter)
 }
 
 func (s *symptom) check(n *node) []Finding {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"time"
 )
 
 // A stat describes one of a driver's statistics.
@@ -15,6 +16,7 @@ type stat struct {
 	// priority is "0" to "7", or empty for the whole link.
 	priority string
 	role     role
+	symptom  Symptom
 	// weight turns the driver's unit into the measure's. For an [uncorrected] counter it
 	// is the least number of wrong bits behind each count.
 	weight float64
@@ -45,6 +47,8 @@ type driver struct {
 	stats     []stat
 	// netlinkFEC marks a driver that has its FEC statistics only in ethtool netlink.
 	netlinkFEC bool
+	// refresh is the period at which the driver renews its statistics, or 0 if it does at each read.
+	refresh time.Duration
 }
 
 // The names that the FEC statistics of ethtool netlink get.
@@ -75,6 +79,15 @@ func errorCounts(r role, weight float64, names ...string) []stat {
 	return list
 }
 
+// showing gives statistics a symptom.
+func showing(symptom Symptom, lists ...[]stat) []stat {
+	list := slices.Concat(lists...)
+	for i := range list {
+		list[i].symptom = symptom
+	}
+	return list
+}
+
 // byPriority repeats statistics for the eight priorities. Their names are formats.
 func byPriority(formats ...[]stat) []stat {
 	var list []stat
@@ -95,16 +108,24 @@ func newDrivers() []driver {
 	mlx5 := slices.Concat(
 		counted(Bytes, Received, "rx_bytes_phy"),
 		counted(Bytes, Sent, "tx_bytes_phy"),
-		errorCounts(uncorrected, 1, "rx_pcs_symbol_err_phy"),
+		showing(BadBits,
+			errorCounts(uncorrected, 1, "rx_pcs_symbol_err_phy"),
+			errorCounts(corrupted, 1, "rx_crc_errors_phy"),
+			errorCounts(informative, 1, "rx_symbol_err_phy"),
+		),
 		errorCounts(correctedBits, 1, "rx_corrected_bits_phy"),
-		errorCounts(corrupted, 1, "rx_crc_errors_phy"),
-		errorCounts(stalls, 1, "tx_pause_storm_error_events"),
-		errorCounts(bounces, 1, "link_down_events_phy"),
-		errorCounts(informative, 1, "rx_symbol_err_phy", "tx_pause_storm_warning_events",
-			"rx_pci_signal_integrity", "tx_pci_signal_integrity", "outbound_pci_buffer_overflow"),
-		counted(Discards, "", "rx_discards_phy"),
-		counted(PCIeStallSeconds, Sent, "outbound_pci_stalled_rd_events"),
-		counted(PCIeStallSeconds, Received, "outbound_pci_stalled_wr_events"),
+		showing(PauseStorms,
+			errorCounts(stalls, 1, "tx_pause_storm_error_events"),
+			errorCounts(informative, 1, "tx_pause_storm_warning_events"),
+		),
+		showing(LinkLosses, errorCounts(bounces, 1, "link_down_events_phy")),
+		errorCounts(informative, 1, "rx_pci_signal_integrity", "tx_pci_signal_integrity"),
+		showing(Drops, counted(Discards, "", "rx_discards_phy")),
+		showing(PCIeStalls,
+			errorCounts(informative, 1, "outbound_pci_buffer_overflow"),
+			counted(PCIeStallSeconds, Sent, "outbound_pci_stalled_rd_events"),
+			counted(PCIeStallSeconds, Received, "outbound_pci_stalled_wr_events"),
+		),
 		pauseTime(Received, "rx_global_pause_duration"),
 		pauseTime(Sent, "tx_global_pause_duration"),
 		counted(PauseFrames, Received, "rx_global_pause"),
@@ -115,6 +136,7 @@ func newDrivers() []driver {
 			counted(PauseFrames, Received, "rx_prio%d_pause"),
 			counted(PauseFrames, Sent, "tx_prio%d_pause"),
 			counted(Discards, "", "rx_prio%d_discards"),
+			showing(Drops, counted(bufferDiscards, "", "rx_prio%d_buf_discard")),
 			counted(priorityBytes, Received, "rx_prio%d_bytes"),
 			counted(priorityBytes, Sent, "tx_prio%d_bytes"),
 		),
@@ -122,12 +144,15 @@ func newDrivers() []driver {
 	bnxt := slices.Concat(
 		counted(Bytes, Received, "rx_bytes"),
 		counted(Bytes, Sent, "tx_bytes"),
-		errorCounts(uncorrected, 1, "rx_pcs_symbol_err"),
-		errorCounts(uncorrected, blockErrors, "rx_fec_uncorrectable_blocks"),
+		showing(BadBits,
+			errorCounts(uncorrected, 1, "rx_pcs_symbol_err"),
+			errorCounts(uncorrected, blockErrors, "rx_fec_uncorrectable_blocks"),
+			errorCounts(corrupted, 1, "rx_fcs_err_frames"),
+		),
 		errorCounts(correctedBits, 1, "rx_corrected_bits"),
-		errorCounts(corrupted, 1, "rx_fcs_err_frames"),
-		errorCounts(bounces, 1, "link_down_events"),
-		errorCounts(informative, 1, "rx_fec_corrected_blocks", "continuous_pause_events", "continuous_roce_pause_events"),
+		errorCounts(informative, 1, "rx_fec_corrected_blocks"),
+		showing(LinkLosses, errorCounts(bounces, 1, "link_down_events")),
+		showing(PauseStorms, errorCounts(informative, 1, "continuous_pause_events", "continuous_roce_pause_events")),
 		counted(Discards, "", "rx_stat_discard"),
 		counted(PauseFrames, Received, "rx_pause_frames"),
 		counted(PauseFrames, Sent, "tx_pause_frames"),
@@ -136,7 +161,7 @@ func newDrivers() []driver {
 			pauseTime(Sent, "pfc_pri%d_tx_duration_us"),
 			counted(PauseFrames, Received, "rx_pfc_ena_frames_pri%d"),
 			counted(PauseFrames, Sent, "tx_pfc_ena_frames_pri%d"),
-			counted(Discards, "", "rx_discard_packets_cos%d"),
+			showing(Drops, counted(Discards, "", "rx_discard_packets_cos%d")),
 			counted(priorityBytes, Received, "rx_bytes_pri%d"),
 			counted(priorityBytes, Sent, "tx_bytes_pri%d"),
 		),
@@ -144,13 +169,16 @@ func newDrivers() []driver {
 	ice := slices.Concat(
 		counted(Bytes, Received, "rx_bytes.nic"),
 		counted(Bytes, Sent, "tx_bytes.nic"),
-		errorCounts(uncorrected, 1, "illegal_bytes.nic"),
-		errorCounts(uncorrected, blockErrors, fecUncorrectable),
+		showing(BadBits,
+			errorCounts(uncorrected, 1, "illegal_bytes.nic"),
+			errorCounts(uncorrected, blockErrors, fecUncorrectable),
+			errorCounts(corrupted, 1, "rx_crc_errors.nic"),
+		),
 		// A corrected block had one wrong bit at least.
 		errorCounts(correctedBits, 1, fecCorrected),
-		errorCounts(corrupted, 1, "rx_crc_errors.nic"),
-		errorCounts(informative, 1, "mac_local_faults.nic", "mac_remote_faults.nic"),
-		counted(Discards, "", "rx_dropped.nic"),
+		showing(LinkLosses, errorCounts(informative, 1, "mac_local_faults.nic")),
+		errorCounts(informative, 1, "mac_remote_faults.nic"),
+		showing(Drops, counted(Discards, "", "rx_dropped.nic")),
 		counted(PauseFrames, Received, "link_xoff_rx.nic"),
 		counted(PauseFrames, Sent, "link_xoff_tx.nic"),
 		byPriority(
@@ -160,7 +188,7 @@ func newDrivers() []driver {
 	)
 	return []driver{
 		{name: "mlx5", signature: "rx_bytes_phy", stats: mlx5},
-		{name: "bnxt_en", signature: "rx_fcs_err_frames", stats: bnxt},
+		{name: "bnxt_en", signature: "rx_fcs_err_frames", stats: bnxt, refresh: time.Second},
 		{name: "ice", signature: "rx_bytes.nic", stats: ice, netlinkFEC: true},
 	}
 }

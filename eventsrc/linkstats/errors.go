@@ -17,7 +17,11 @@ const fewestErrors = 10
 // the same however soon it is read.
 func (w window) errorRatio(r role, least time.Duration) (ratio float64, exists bool) {
 	count, exists := w.most(r)
-	return count / (w.to.bitsPerSecond * max(w.length(), least).Seconds()), exists
+	return bitErrorRatio(count, w.to.bitsPerSecond, max(w.length(), least)), exists
+}
+
+func bitErrorRatio(wrongBits, bitsPerSecond float64, span time.Duration) float64 {
+	return wrongBits / (bitsPerSecond * span.Seconds())
 }
 
 // judgeUncorrected returns the condition of a link that loses data, if w shows one.

@@ -217,7 +217,7 @@ func (l *link) readings(d *inventory.Device) []Reading {
 		for s, value := range l.latest.values {
 			// mlx5 lists Ethernet's statistics on InfiniBand too, where they stay 0.
 			applies := !l.infiniband || s.measure == Errors || s.measure == PCIeStallSeconds
-			if applies && s.measure != priorityBytes {
+			if applies && s.measure != priorityBytes && s.measure != bufferDiscards {
 				all = append(all, s.reading(value))
 			}
 		}

@@ -25,6 +25,8 @@ const (
 
 	// priorityBytes only tells a pause storm from congestion.
 	priorityBytes
+	// bufferDiscards is only a [Symptom].
+	bufferDiscards
 )
 
 // A Direction is seen from this node.
