@@ -208,6 +208,10 @@ func plot(ports []*pingPort, target Target, chosen bool) []*series {
 	if len(all) > 0 {
 		return all
 	}
+	return []*series{{PingResult: PingResult{Peer: target.Name, Error: whyNoRail(ports, target, chosen)}}}
+}
+
+func whyNoRail(ports []*pingPort, target Target, chosen bool) string {
 	reason := "no port has a route to it"
 	if len(target.Addrs) == 0 {
 		reason = "that name has no known address"
@@ -215,9 +219,13 @@ func plot(ports []*pingPort, target Target, chosen bool) []*series {
 		reason = "that device has no route to it"
 	}
 	if slices.ContainsFunc(ports, func(p *pingPort) bool { return len(p.Addrs) > 0 && p.Addrs[0].LID != 0 }) {
-		reason += "; on InfiniBand, give its LID"
+		return reason + "; on InfiniBand, give its LID"
 	}
-	return []*series{{PingResult: PingResult{Peer: target.Name, Error: reason}}}
+	// A node's name usually stands for its address on the management network.
+	if !chosen && !slices.Contains(target.Addrs, target.Name) {
+		return reason + "; give its address on a rail"
+	}
+	return reason
 }
 
 func newSeries(p *pingPort, name string, route mad.Route) *series {

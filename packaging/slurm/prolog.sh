@@ -1,6 +1,6 @@
 #!/bin/sh
 # A Slurm prolog that keeps a job off a node that is unfit for RDMA. If it exits with 1, Slurm
-# drains the node and requeues the job. docs/slurm.md explains it.
+# drains the node and requeues a batch job. docs/slurm.md explains it.
 
 # Slurm gives a prolog no PATH.
 PATH=${PATH:+$PATH:}/usr/local/bin:/usr/bin:/bin:/usr/sbin
