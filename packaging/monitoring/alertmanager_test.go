@@ -3,6 +3,7 @@ package monitoring_test
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"slices"
@@ -26,8 +27,17 @@ type alert struct {
 	EndsAt              time.Time
 }
 
-// loud is the path of the active alerts that are not inhibited.
-const loud = "/api/v2/alerts?inhibited=false"
+// A group is the alerts of one notification.
+type group struct {
+	Labels map[string]string
+	Alerts []alert
+}
+
+// These paths list the active alerts that are not inhibited.
+const (
+	loud       = "/api/v2/alerts?inhibited=false"
+	loudGroups = "/api/v2/alerts/groups?inhibited=false"
+)
 
 // alertmanager starts one with the shipped configuration, edited by these pairs of
 // old and new text, and returns its URL. Its notifications go to receiver.
@@ -46,6 +56,25 @@ func alertmanager(t *testing.T, receiver http.HandlerFunc, edits ...string) stri
 		"--web.listen-address="+address, "--storage.path="+t.TempDir(), "--cluster.listen-address=")
 	servertest.Await(t, func() error { return get("http://"+address+"/api/v2/alerts", new([]alert)) })
 	return "http://" + address
+}
+
+// awaitGroups waits until the groups of alerts that are not inhibited have these labels and sizes.
+func awaitGroups(t *testing.T, url string, want map[string]int) {
+	t.Helper()
+	servertest.Await(t, func() error {
+		var groups []group
+		if err := get(url+loudGroups, &groups); err != nil {
+			return err
+		}
+		got := map[string]int{}
+		for _, g := range groups {
+			got[fmt.Sprint(g.Labels)] = len(g.Alerts)
+		}
+		if len(groups) != len(want) || !maps.Equal(got, want) {
+			return fmt.Errorf("the %d groups are %v, want %v", len(groups), got, want)
+		}
+		return nil
+	})
 }
 
 type noStore struct{}
@@ -121,14 +150,7 @@ func TestWhatIsCriticalFromTheStartDoesNotWaitWithASwitchsPorts(t *testing.T) {
 	t.Parallel()
 	url := alertmanager(t, func(http.ResponseWriter, *http.Request) {})
 	send(node(t, "node7", notify.Config{URL: notify.Secret(url)}), firing(event.PortDown, event.Critical, event.ScopeNode))
-	servertest.Await(t, func() error {
-		var groups []struct{ Labels map[string]string }
-		err := get(url+"/api/v2/alerts/groups", &groups)
-		if got := fmt.Sprint(groups); err == nil && got != "[{map[alertname:port.down cluster:c1]}]" {
-			err = fmt.Errorf("the groups are %s", got)
-		}
-		return err
-	})
+	awaitGroups(t, url, map[string]int{"map[alertname:port.down cluster:c1]": 1})
 }
 
 func TestEachSwitchIsOneNotification(t *testing.T) {
@@ -139,22 +161,7 @@ func TestEachSwitchIsOneNotification(t *testing.T) {
 		port.Link = &event.Link{Switch: fmt.Sprint("leaf", i%2), SwitchPort: fmt.Sprint("swp", i)}
 		send(node(t, fmt.Sprint("node", i), notify.Config{URL: notify.Secret(url)}), port)
 	}
-	servertest.Await(t, func() error {
-		var groups []struct {
-			Labels map[string]string
-			Alerts []alert
-		}
-		err := get(url+"/api/v2/alerts/groups", &groups)
-		got := map[string]int{}
-		for _, group := range groups {
-			got[fmt.Sprint(group.Labels)] = len(group.Alerts)
-		}
-		const want = "map[map[cluster:c1 switch:leaf0]:3 map[cluster:c1 switch:leaf1]:3]"
-		if err == nil && fmt.Sprint(got) != want {
-			err = fmt.Errorf("the groups are %v", got)
-		}
-		return err
-	})
+	awaitGroups(t, url, map[string]int{"map[cluster:c1 switch:leaf0]": 3, "map[cluster:c1 switch:leaf1]": 3})
 }
 
 // portsTurnCritical returns how long after it goes down a port is critical by default.
@@ -199,8 +206,8 @@ func TestALongSwitchFailureOn200NodesIsOneNotification(t *testing.T) {
 			send(d, port, firing(event.QPError, event.Warning, event.ScopeFabric))
 		}
 		servertest.Await(t, func() error {
-			var groups []struct{ Alerts []alert }
-			err := get(url+"/api/v2/alerts/groups?inhibited=false", &groups)
+			var groups []group
+			err := get(url+loudGroups, &groups)
 			if err == nil && (len(groups) != 1 || len(groups[0].Alerts) != 2*nodes || slices.ContainsFunc(groups[0].Alerts, func(a alert) bool {
 				return a.Labels["kind"] == string(event.PortDown) && a.Labels["severity"] != severity.String()
 			})) {
@@ -226,15 +233,5 @@ func TestAHundredVictimsOfADeadNodeAreOneNotificationThatNamesIt(t *testing.T) {
 		inc.Verdict, inc.Suspect = event.VerdictPeerNode, "node777"
 		send(node(t, fmt.Sprint("node", i), notify.Config{URL: notify.Secret(url)}), inc)
 	}
-	servertest.Await(t, func() error {
-		var groups []struct {
-			Labels map[string]string
-			Alerts []alert
-		}
-		err := get(url+"/api/v2/alerts/groups", &groups)
-		if err == nil && (len(groups) != 1 || groups[0].Labels["suspect"] != "node777" || len(groups[0].Alerts) != victims) {
-			err = fmt.Errorf("there are %d groups, want one of all victims, named after the suspect", len(groups))
-		}
-		return err
-	})
+	awaitGroups(t, url, map[string]int{"map[cluster:c1 suspect:node777]": victims})
 }

@@ -3,6 +3,7 @@ package monitoring_test
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -155,8 +156,11 @@ scrape_configs: [{job_name: rdmad, static_configs: [{targets: [%q]}]}]`, rules, 
 			}
 		}
 		err := get("http://"+address+"/api/v1/rules", &answer)
-		for _, group := range answer.Data.Groups {
-			for _, rule := range group.Rules {
+		if err == nil && len(answer.Data.Groups) == 0 {
+			return errors.New("no rule is loaded")
+		}
+		for _, g := range answer.Data.Groups {
+			for _, rule := range g.Rules {
 				if rule.Health != "ok" {
 					return fmt.Errorf("a rule is not well: %+v", rule)
 				}

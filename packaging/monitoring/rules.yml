@@ -67,11 +67,11 @@ groups:
           summary: "{{ $labels.action }} failed on {{ $labels.instance }}"
           description: "rdmad tried an action, and it did not help. Run rdmad events there for what it tried."
 
-  # A node's peers are those in the same scrape job, with the same machine and adapter.
+  # A node is compared with those in the same scrape job, with the same machine and adapter.
   - name: rdmad-fleet
     interval: 1m
     rules:
-      # The share of a node's peers, itself included, that have each value of a setting.
+      # The share of those nodes, itself included, that have each value of a setting.
       - record: value:rdmad_setting_info:share
         expr: |
           count by (job, machine, model, device, port, setting, value) (rdmad_setting_info)
