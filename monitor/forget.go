@@ -89,6 +89,6 @@ func (m *Monitor) setPendingForgets(devices []string) {
 // deliverForgets tells the sources that are about to run of the pending forgets.
 func (m *Monitor) deliverForgets() {
 	for _, device := range m.pendingForgets() {
-		m.tellSubscribers(new(own(forgetEvent(device))))
+		m.tellSubscribers(own(forgetEvent(device)))
 	}
 }

@@ -113,7 +113,7 @@ func New(cfg Config, w Wiring) *Monitor {
 	// This start has loaded the configuration and opened the store. If the store still
 	// fails, it says so again.
 	m.observe(own(event.Event{Kind: event.ConfigRejected, Cleared: true}))
-	m.observe(storeState(nil))
+	m.observe(own(storeState(nil)))
 	if err := errors.Join(w.Store.Damage(), lost); err != nil {
 		m.observe(own(event.Event{Kind: event.StoreFailed, Code: "damaged", Message: err.Error()}))
 	}
@@ -221,10 +221,10 @@ func (m *Monitor) Report(e event.Event) {
 	_ = m.post(context.Background(), func() { m.observe(own(e)) }) // Too late to matter, once stopped.
 }
 
-func own(e event.Event) event.Event {
+func own(e event.Event) *event.Event {
 	e.Source = policy.DaemonSource
 	e.Fill(time.Now())
-	return e
+	return &e
 }
 
 // Reconfigure applies a reloaded configuration.
@@ -245,12 +245,12 @@ func (m *Monitor) Reconfigure(ctx context.Context, cfg Config) error {
 const restTime = 10 * time.Second
 
 // observe shows an event to the policy and to the subscribers.
-func (m *Monitor) observe(e event.Event) {
+func (m *Monitor) observe(e *event.Event) {
 	if !e.Cleared && !e.Backlog {
-		m.rest(&e)
+		m.rest(e)
 	}
-	m.policy.Observe(e)
-	m.tellSubscribers(&e)
+	m.policy.Observe(*e)
+	m.tellSubscribers(e)
 }
 
 func (m *Monitor) tellSubscribers(e *event.Event) {

@@ -169,5 +169,5 @@ func storeState(err error) event.Event {
 	if err != nil {
 		e.Message = "the store cannot be written: " + err.Error()
 	}
-	return own(e)
+	return e
 }

@@ -45,15 +45,16 @@ func (s *sink) run(job func()) {
 // Emit implements [eventsrc.Sink].
 func (s *sink) Emit(events ...event.Event) {
 	for turn := range slices.Chunk(events, turnLength) {
-		named := make([]event.Event, 0, len(turn))
-		for _, e := range turn {
-			if s.name(&e) {
-				named = append(named, e)
+		copies := slices.Clone(turn)
+		named := make([]*event.Event, 0, len(copies))
+		for i := range copies {
+			if s.name(&copies[i]) {
+				named = append(named, &copies[i])
 			}
 		}
 		s.run(func() {
-			for i := range named {
-				s.m.observe(named[i])
+			for _, e := range named {
+				s.m.observe(e)
 			}
 		})
 		// In a storm this goroutine and the loop hand the one thread straight to each other,

@@ -3,7 +3,6 @@ package kmsg
 import (
 	"context"
 	"fmt"
-	"slices"
 	"sync"
 	"time"
 
@@ -55,13 +54,16 @@ func (r *recent) reset() {
 // start that concern it.
 func (s *Source) Collect(_ context.Context, inc *event.Incident, into *event.Evidence) {
 	s.recent.mu.Lock()
-	lines := slices.Clone(s.recent.lines)
+	all := s.recent.lines // Its elements never change.
 	s.recent.mu.Unlock()
 
-	lines = slices.DeleteFunc(lines, func(l recentLine) bool {
+	var lines []recentLine
+	for _, l := range all {
 		s.inventory.Name(&l.subject)
-		return !l.concerns(inc)
-	})
+		if l.concerns(inc) {
+			lines = append(lines, l)
+		}
+	}
 	// A driver says most right after a fault, so those lines get most of the room.
 	before := 0
 	for before < len(lines) && lines[before].at.Before(inc.Started) {

@@ -26,7 +26,7 @@ type inbox struct {
 type mail struct {
 	observations []qp.Observation
 	retries      map[peer.PortID]qp.Retries
-	failures     []event.Event
+	failures     []*event.Event
 }
 
 func (in *inbox) putObservations(observations []qp.Observation) {
@@ -52,7 +52,7 @@ func (in *inbox) putFailure(e *event.Event) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	if len(in.mail.failures) < maxFailures {
-		in.mail.failures = append(in.mail.failures, *e)
+		in.mail.failures = append(in.mail.failures, new(*e))
 	}
 	in.wake.Raise()
 }

@@ -190,8 +190,10 @@ func (s *session) absorb() {
 			s.node.Retransmitted(now, id)
 		}
 	}
-	for i := range mail.failures {
-		s.fail(&mail.failures[i], now)
+	var turn tick.Turn
+	for _, e := range mail.failures {
+		turn.Yield()
+		s.fail(e, now)
 	}
 	s.connections.forgetOld(now)
 }

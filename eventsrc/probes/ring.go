@@ -11,6 +11,8 @@ import (
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/ringbuf"
 	"golang.org/x/sys/unix"
+
+	"rdmad/internal/tick"
 )
 
 // wakeInterval is how long after one record the next may come without waking rdmad.
@@ -78,7 +80,11 @@ func (r *ring) drain(each func(record []byte)) error {
 	if err := r.wakes.SetReadDeadline(time.Now().Add(wakeInterval)); err != nil {
 		return err
 	}
-	for left > 0 {
+	var turn tick.Turn
+	for read := 1; left > 0; read++ {
+		if read%batchSize == 0 {
+			turn.Yield()
+		}
 		err := r.reader.ReadInto(&r.record)
 		switch {
 		case err == nil:

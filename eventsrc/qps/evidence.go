@@ -1,7 +1,6 @@
 package qps
 
 import (
-	"cmp"
 	"context"
 	"slices"
 
@@ -35,43 +34,48 @@ func (s *Source) Verify(ctx context.Context, e event.Event) eventsrc.Validity {
 // Collect implements [eventsrc.Collector]: it adds the QPs and CQs of the incident's
 // owner, or else of the first process that it hit.
 func (s *Source) Collect(ctx context.Context, inc *event.Incident, into *event.Evidence) {
-	key := inc.OwnerKey()
-	if key == "" && len(inc.Processes) > 0 {
-		key = inc.Processes[0].OwnerKey()
+	owner := &inc.Owner
+	if owner.OwnerKey() == "" && len(inc.Processes) > 0 {
+		owner = &inc.Processes[0]
 	}
+	key := owner.OwnerKey()
 	d, ok := s.inv.Find(inc.Subject)
 	w := s.watcher(d.Index)
 	if key == "" || !ok || w == nil || s.inv.Resting(&d) {
 		return
 	}
 	evidence, err := call(ctx, w, func() event.Evidence {
-		return event.Evidence{QPs: w.qpsOf(ctx, key), CQs: w.cqsOf(ctx, key)}
+		qps := w.qpsOf(ctx, key)
+		// A process that has ended has no CQs left, and seeking them means listing everyone's.
+		if len(qps) == 0 && owner.PID != 0 && w.source.host.exited(owner) {
+			return event.Evidence{}
+		}
+		return event.Evidence{QPs: qps, CQs: w.cqsOf(ctx, key)}
 	})
 	if err == nil {
 		into.QPs, into.CQs = evidence.QPs, evidence.CQs
 	}
 }
 
-func byNumber(a, b qp.Info) int { return cmp.Compare(a.QPN, b.QPN) }
-
 // qpsOf reads what it can of one owner's QPs, those in error first.
 func (w *watcher) qpsOf(ctx context.Context, ownerKey string) []event.Resource {
-	var inError, others []qp.Info
+	var inError, others []uint32
 	for info := range w.tracker.All() {
 		switch {
 		case info.Owner == nil || info.Owner.OwnerKey() != ownerKey:
 		case info.State.InError():
-			inError = append(inError, info)
+			inError = append(inError, info.QPN)
 		default:
-			others = append(others, info)
+			others = append(others, info.QPN)
 		}
 	}
-	slices.SortFunc(inError, byNumber)
-	slices.SortFunc(others, byNumber)
+	slices.Sort(inError)
+	slices.Sort(others)
 	owned := slices.Concat(inError, others)
 
 	var list []event.Resource
-	for _, info := range owned[:min(len(owned), event.MaxEvidence)] {
+	for _, qpn := range owned[:min(len(owned), event.MaxEvidence)] {
+		info, _ := w.tracker.Lookup(qpn)
 		q := info.Reading().QP
 		var err error
 		if !info.Traits.Has(qp.DEVX) {

@@ -266,6 +266,21 @@ func TestEvidenceIsTheOwnersAndBounded(t *testing.T) {
 	})
 }
 
+func TestNoCQsAreListedForAProcessThatHasEnded(t *testing.T) {
+	simulate(t, func(n *node) {
+		n.cqs = []nldev.CQ{{Number: 4, Creator: nldev.Creator{TID: 1}}, {Number: 5, Creator: nldev.Creator{TID: 2}}}
+		n.gone[2] = true
+		n.start()
+		for pid, want := range map[int]int{1: 1, 2: 0} {
+			var got event.Evidence
+			n.source.Collect(context.Background(), &event.Incident{Subject: n.device.Subject(1), Owner: *ownerFor(pid)}, &got)
+			if len(got.CQs) != want {
+				t.Errorf("process %d has the CQs %v, want %d", pid, got.CQs, want)
+			}
+		}
+	})
+}
+
 func TestListNamesOwnersAndPeers(t *testing.T) {
 	n := newNode(t)
 	n.connect(1, 7)

@@ -80,6 +80,7 @@ func sample(qps func(yield func(qp.Info) bool)) []qp.Info {
 
 // read asks the kernel about one QP, and tells the tracker.
 func (w *watcher) read(ctx context.Context, port int, qpn uint32) error {
+	w.turn.Yield()
 	began := time.Now()
 	q, err := w.reader.find(ctx, port, qpn)
 	switch {
@@ -118,6 +119,7 @@ func (w *watcher) weigh(ctx context.Context) error {
 			return err
 		}
 		for _, info := range unweighed {
+			w.turn.Yield()
 			id := ids[info.QPN]
 			w.tracker.Connection(info.QPN, qp.Connection{
 				Peer: peerOf(id), Owner: w.owners.of(id.Creator), Closed: id.Disconnected || w.teardowns.recalls(&info),

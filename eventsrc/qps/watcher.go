@@ -1,6 +1,7 @@
 package qps
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 
 	"rdmad/eventsrc"
 	"rdmad/internal/qp"
+	"rdmad/internal/tick"
 	"rdmad/internal/times"
 	"rdmad/inventory"
 )
@@ -48,6 +50,8 @@ type watcher struct {
 	owners   *ownerCache
 	coverage qp.Coverage
 	vacancy  vacancy
+	// turn is that of the present poll.
+	turn tick.Turn
 
 	sweeper sweeper
 	// reads is the budget of single reads, which the tracker asks for.
@@ -209,6 +213,7 @@ func (w *watcher) pollInTime(ctx context.Context) error {
 func (w *watcher) poll(ctx context.Context) error {
 	began := time.Now()
 	w.owners = newOwnerCache(w.source.host)
+	w.turn = tick.Turn{}
 	w.absorb()
 	resting := w.resting()
 	w.postponed = resting || began.Before(w.reads.next)
@@ -293,6 +298,8 @@ func (w *watcher) snapshot(qpns []uint32) Snapshot {
 	}
 	return s
 }
+
+func byNumber(a, b qp.Info) int { return cmp.Compare(a.QPN, b.QPN) }
 
 // endAll ends the conditions of a device that has been removed. The policy does so
 // too, but one may have been on its way there.

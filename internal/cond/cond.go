@@ -39,7 +39,8 @@ func Compile(text string) (Cond, error) {
 	if len(text) > maxLength {
 		return Cond{}, fmt.Errorf("the condition has %d bytes; the limit is %d", len(text), maxLength)
 	}
-	program, err := expr.Compile(text, expr.Env(&Vars{}), expr.AsBool())
+	// Given a pointer here, expr would look each variable up by its name at every match.
+	program, err := expr.Compile(text, expr.Env(Vars{}), expr.AsBool())
 	if fault, ok := errors.AsType[*file.Error](err); ok {
 		err = fmt.Errorf("%s, at column %d", fault.Message, fault.Column+1)
 	}

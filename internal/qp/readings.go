@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"iter"
 	"maps"
+	"slices"
 	"time"
 
 	"rdmad/event"
@@ -135,7 +136,7 @@ func (t *Tracker) WantsObservations() bool { return len(t.unweighed) > 0 || len(
 // Unweighed returns the QPs that were just read in error, and of which the connection
 // manager may know more. Answer with [Tracker.Connection].
 func (t *Tracker) Unweighed() []Info {
-	var list []Info
+	list := slices.Grow([]Info(nil), len(t.unweighed))
 	for r := range t.unweighed {
 		if r.State != StateTornDown && (r.State != StateFailed || r.queued) {
 			list = append(list, r.Info)

@@ -61,7 +61,7 @@ func (t *Tracker) Flush(now time.Time) []Transition {
 	for _, r := range pending {
 		t.attribution.blame(r)
 	}
-	var transitions []Transition
+	transitions := slices.Grow([]Transition(nil), len(pending))
 	for _, r := range pending {
 		r.queued = false
 		if r.ending == NotEnded {

@@ -9,6 +9,7 @@ import (
 
 	"rdmad/event"
 	"rdmad/internal/ownerwire"
+	"rdmad/internal/tick"
 )
 
 const (
@@ -37,7 +38,9 @@ func (s *Server) Ask(ctx context.Context, a event.Action) event.Result {
 	defer cancel()
 
 	attempts := make([]attempt, len(a.QPNs))
+	var turn tick.Turn
 	for i, qpn := range a.QPNs {
+		turn.Yield()
 		attempts[i] = s.begin(&target{a.Fault.Subject, qpn, *owner})
 	}
 	if !s.subscribed(ctx, processOf(owner)) {
