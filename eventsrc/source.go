@@ -29,7 +29,8 @@ var ErrUnavailable = errors.New("unavailable")
 type Sink interface {
 	// Emit reports events. Time, severity, message and the rest of the subject are
 	// filled in where they are empty. It drops nothing, and returns once the policy and
-	// the subscribers have seen the events, so hold no lock that OnEvent takes.
+	// the subscribers have seen the events, so hold no lock that OnEvent takes. The caller
+	// may then reuse the slice.
 	Emit(events ...event.Event)
 	// Ready says that the first reading is complete: conditions from before this run
 	// that were not reported again are over, except on devices that the source has

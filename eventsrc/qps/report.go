@@ -20,8 +20,9 @@ func (w *watcher) report() {
 }
 
 func (w *watcher) emit(transitions []qp.Transition) {
+	buffer := make([]event.Event, min(len(transitions), emitBatch))
 	for batch := range slices.Chunk(transitions, emitBatch) {
-		events := make([]event.Event, len(batch))
+		events := buffer[:len(batch)]
 		for i := range batch {
 			events[i] = w.eventOf(&batch[i])
 		}
