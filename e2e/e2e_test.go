@@ -19,9 +19,10 @@ var (
 	limit   = flag.Duration("guest.timeout", 40*time.Minute, "stop a guest after this long")
 )
 
-// anyKernel matches the guest tests of systemd, packages, receivers, the store and the policy.
+// anyKernel matches the guest tests of systemd, receivers, the store and the policy.
 // What they check does not depend on the kernel, so a run of all tests has them on its last only.
-const anyKernel = "Test(Package|Unit|Notify|Service(Feeds|Keeps|With|Reloads|Reports|Status|Refuses)|KillsAtRandom|" +
+// TestPackage is not among them, since it takes another format on each kernel.
+const anyKernel = "Test(Unit|Notify|Service(Feeds|Keeps|With|Reloads|Reports|Status|Refuses)|KillsAtRandom|" +
 	"AlertsGoOn|ClockSteps|ReloadsDuring|HostileNames|EndlessInput|OnCalls|DropIns|HandledHeat|ForgetDuring|" +
 	"JobIsHit|ExpectedAndExcluded|ACounterRule|AnOverheatedCard|Remedy(Changes|Restarts)).*"
 
