@@ -5,6 +5,9 @@
 
 #include "must.h"
 
+// On Soft-RoCE, this entry of the GID table has the IPv4 address.
+enum { GID_INDEX = 1 };
+
 static inline struct ibv_context *open_device(const char *name)
 {
 	struct ibv_device **d = ibv_get_device_list(NULL);

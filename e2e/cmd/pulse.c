@@ -8,6 +8,7 @@
 // clock, and then of the thread's own time.
 #include <time.h>
 
+#include "connect.h"
 #include "rounds.h"
 
 // The retries last 1.3 s, since a round on 1,000 QPs loses packets.
@@ -31,22 +32,6 @@ static void stamp(struct times *spent, int sign)
 	spent->thread += sign * seconds(CLOCK_THREAD_CPUTIME_ID);
 }
 
-static void connect_qp(struct ibv_qp *qp, union ibv_gid gid, uint32_t qpn)
-{
-	struct ibv_qp_attr a = {
-		.qp_state = IBV_QPS_INIT, .port_num = 1, .qp_access_flags = IBV_ACCESS_REMOTE_WRITE,
-		.path_mtu = IBV_MTU_1024, .dest_qp_num = qpn, .timeout = TIMEOUT, .retry_cnt = RETRIES,
-		.ah_attr = {.is_global = 1, .port_num = 1, .grh = {.dgid = gid, .sgid_index = GID_INDEX, .hop_limit = 1}},
-	};
-	MUST(!ibv_modify_qp(qp, &a, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS));
-	a.qp_state = IBV_QPS_RTR;
-	MUST(!ibv_modify_qp(qp, &a, IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-					    IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER));
-	a.qp_state = IBV_QPS_RTS;
-	MUST(!ibv_modify_qp(qp, &a, IBV_QP_STATE | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_SQ_PSN |
-					    IBV_QP_MAX_QP_RD_ATOMIC));
-}
-
 static struct times connect_all(struct ibv_cq *cq, int tcp, struct ibv_qp **qps, int count, uint32_t depth)
 {
 	struct times spent = {0};
@@ -66,7 +51,7 @@ static struct times connect_all(struct ibv_cq *cq, int tcp, struct ibv_qp **qps,
 	exchange(tcp, numbers, sizeof numbers);
 	stamp(&spent, -1);
 	for (int i = 0; i < count; i++)
-		connect_qp(qps[i], gid, numbers[i]);
+		connect_qp(qps[i], gid, numbers[i], TIMEOUT, RETRIES, 0);
 	stamp(&spent, 1);
 	wait_for_peer(tcp);
 	return spent;

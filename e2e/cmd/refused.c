@@ -32,7 +32,7 @@ static int connect_to(struct ibv_pd *pd, const char *peer) {
 	MUST(qp);
 	struct ibv_qp_attr a = {.qp_state = IBV_QPS_INIT, .port_num = 1, .path_mtu = IBV_MTU_1024, .dest_qp_num = 77,
 		.ah_attr = {.is_global = 1, .port_num = 1,
-			.grh = {.sgid_index = 1, .hop_limit = 1, .dgid.raw = {[10] = 0xff, 0xff}}}};
+			.grh = {.sgid_index = GID_INDEX, .hop_limit = 1, .dgid.raw = {[10] = 0xff, 0xff}}}};
 	MUST(inet_pton(AF_INET, peer, a.ah_attr.grh.dgid.raw + 12) == 1);
 	MUST(!ibv_modify_qp(qp, &a, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS));
 	a.qp_state = IBV_QPS_RTR;

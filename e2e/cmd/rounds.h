@@ -7,8 +7,6 @@
 #include "device.h"
 #include "meet.h"
 
-enum { GID_INDEX = 1 };
-
 static unsigned read_limit(void)
 {
 	unsigned limit = 0;

@@ -6,30 +6,16 @@
 //
 // TIMEOUT and RETRIES are the QP's attributes. On Soft-RoCE, 7 retries mean for ever. The
 // writer creates /run/stream.PID after its first writes, and exits at its first error.
-#include "device.h"
+#include "connect.h"
 #include "meet.h"
 
-enum { GID_INDEX = 1, SIZE = 1024 };
+enum { SIZE = 1024 };
 
 struct end {
 	union ibv_gid gid;
 	uint64_t addr;
 	uint32_t qpn, rkey;
 };
-
-static void connect_qp(struct ibv_qp *qp, const struct end *peer, int timeout, int retries) {
-	struct ibv_qp_attr a = {.qp_state = IBV_QPS_INIT, .port_num = 1, .qp_access_flags = IBV_ACCESS_REMOTE_WRITE,
-		.path_mtu = IBV_MTU_1024, .dest_qp_num = peer->qpn, .max_dest_rd_atomic = 1, .min_rnr_timer = 12,
-		.timeout = timeout, .retry_cnt = retries, .rnr_retry = 7, .max_rd_atomic = 1,
-		.ah_attr = {.is_global = 1, .port_num = 1, .grh = {.dgid = peer->gid, .sgid_index = GID_INDEX, .hop_limit = 1}}};
-	MUST(!ibv_modify_qp(qp, &a, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS));
-	a.qp_state = IBV_QPS_RTR;
-	MUST(!ibv_modify_qp(qp, &a, IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-		IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER));
-	a.qp_state = IBV_QPS_RTS;
-	MUST(!ibv_modify_qp(qp, &a, IBV_QP_STATE | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
-		IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC));
-}
 
 // write_pair keeps a second write in flight. Soft-RoCE in Linux 6.1 restarts its timer only then, and
 // otherwise retransmits whichever packet happens to be on its way when the timer runs out.
@@ -68,7 +54,7 @@ int main(int argc, char **argv) {
 	int tcp = meet(writer ? argv[3] : NULL, atoi(argv[2]));
 	struct end peer = own;
 	exchange(tcp, &peer, sizeof peer);
-	connect_qp(qp, &peer, writer ? atoi(argv[4]) : 14, writer ? atoi(argv[5]) : 7);
+	connect_qp(qp, peer.gid, peer.qpn, writer ? atoi(argv[4]) : 14, writer ? atoi(argv[5]) : 7, 1);
 	wait_for_peer(tcp);
 
 	if (writer) {
