@@ -9,7 +9,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -222,10 +221,7 @@ func (n *node) status() (status lab.Status) {
 // waitReady waits until rdmad's sources have started, and then follows its events.
 func (n *node) waitReady(t *testing.T) {
 	t.Helper()
-	eventually(t, "rdmad's sources to start", func() bool {
-		sources := n.status().Sources
-		return len(sources) > 0 && !slices.ContainsFunc(sources, func(s event.SourceStatus) bool { return s.State == event.Starting })
-	})
+	eventually(t, "rdmad's sources to start", func() bool { return n.status().Ready() })
 	n.newEvents(t)
 }
 

@@ -76,10 +76,7 @@ func TestDropInsReachTheDaemonTheDoctorAndTheBundle(t *testing.T) {
 	l := lab.New(t)
 	config := "[metrics]\nlisten = '127.0.0.1:9878'\n" + lab.WithoutProbes
 	d := l.Start(config)
-	l.Eventually("the settings among the metrics", func() bool {
-		page := l.Try("curl", "-s", "http://127.0.0.1:9878/metrics").Stdout
-		return strings.Contains(page, `device="rxe0",port="1",setting="mtu",value="1500"} 1`)
-	})
+	waitMetric(l, `device="rxe0",port="1",setting="mtu",value="1500"} 1`)
 
 	l.WriteFile("/etc/rdmad/rdmad.d/site.toml", `
 		labels.token = "PLANTED"
@@ -89,9 +86,7 @@ func TestDropInsReachTheDaemonTheDoctorAndTheBundle(t *testing.T) {
 		[[devices.expect]]
 		device = "rxe9"`)
 	d.Reload(config)
-	l.Eventually("the expected device to be missed", func() bool {
-		return slices.ContainsFunc(d.Events(), func(e event.Event) bool { return e.Kind == event.DeviceMissing })
-	})
+	d.WaitKind(event.DeviceMissing, "rxe9")
 	expectDoctor(t, l, "", 2, "fail devices rxe9", "fail mtu rxe2")
 
 	l.WriteFile("/etc/rdmad/rdmad.d/typo.toml", "daemon.grace = 30")
@@ -130,6 +125,5 @@ func BenchmarkDoctor(b *testing.B) {
 		l.Run("rdmad", "doctor")
 		times = append(times, time.Since(began))
 	}
-	slices.Sort(times)
-	b.ReportMetric(times[len(times)/2].Seconds(), "median-s")
+	b.ReportMetric(median(times).Seconds(), "median-s")
 }

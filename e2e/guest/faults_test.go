@@ -24,15 +24,6 @@ settle = "0s"
 	faultsVerified = 6 * time.Second
 )
 
-// faultsAddressCard gives rxe2 the GID that qpfault needs.
-func faultsAddressCard(t *testing.T, l *lab.Lab) {
-	l.Sh("ip addr add 198.51.100.1/24 dev nic0")
-	t.Cleanup(func() { l.Try("ip", "addr", "delete", "198.51.100.1/24", "dev", "nic0") })
-	l.Eventually("the GID", func() bool {
-		return strings.HasSuffix(l.ReadFile("/sys/class/infiniband/rxe2/ports/1/gids/1"), "ffff:c633:6401")
-	})
-}
-
 func TestFirmwareFaultLastsWhileItsDeviceIsBroken(t *testing.T) {
 	l := lab.New(t)
 	t.Cleanup(func() { l.Fault("reset") })
@@ -68,7 +59,7 @@ func TestFirmwareFaultLastsWhileItsDeviceIsBroken(t *testing.T) {
 func TestJobIsHitByItsCardAndOnlyRootReadsTheKernelsWords(t *testing.T) {
 	const cgroup = "/sys/fs/cgroup/system.slice/slurmstepd.scope/job_4712/step_0"
 	l := lab.New(t)
-	faultsAddressCard(t, l)
+	l.AddressCard()
 	d := l.Start(lab.WithoutProbes)
 	l.Sh("mkdir -p " + cgroup)
 	t.Cleanup(func() { l.Try("rmdir", "-p", cgroup) })
@@ -77,9 +68,9 @@ func TestJobIsHitByItsCardAndOnlyRootReadsTheKernelsWords(t *testing.T) {
 
 	l.Fault("log Fatal error 1 detected: MARKER")
 	inc := d.WaitIncident(event.FirmwareError, "rxe2")
-	linksWaitEvent(l, d, event.JobAttached, "rxe2")
+	d.WaitKind(event.JobAttached, "rxe2")
 	job.Kill()
-	linksWaitEvent(l, d, event.JobDetached, "rxe2")
+	d.WaitKind(event.JobDetached, "rxe2")
 	if out := l.Run("rdmad", "events", "--job", "4712"); !strings.Contains(out, "Incident "+inc.ID) {
 		t.Errorf("the job's events lack its card's fault:\n%s", out)
 	}
@@ -102,7 +93,7 @@ func TestManagementQPOfAPortThatIsDownOrGoneIsNoFault(t *testing.T) {
 			ip link add many$i up group 7 type dummy
 			rdma link add rxe$i type rxe netdev many$i
 		done`)
-	faultsAddressCard(t, l)
+	l.AddressCard()
 	d := l.Start(lab.WithoutProbes + "[[rule]]\nname = 'link-settles'\nhold = '0s'")
 	l.Background("qpfault", "rxe2", "idle", "3").Expect("ready")
 

@@ -51,10 +51,6 @@ func linksSeen(events []event.Event, kind event.Kind, device string) int {
 	}))
 }
 
-func linksWaitEvent(l *lab.Lab, d *lab.Daemon, kind event.Kind, device string) {
-	l.Eventually(fmt.Sprint(kind, " of ", device), func() bool { return linksSeen(d.Events(), kind, device) > 0 })
-}
-
 // linksFiles lists what a process has open.
 func linksFiles(pid int) []string {
 	dir := fmt.Sprintf("/proc/%d/fd/", pid)
@@ -87,10 +83,10 @@ func TestPortDownCountsOnceAndResolves(t *testing.T) {
 
 	l.Fault("port rxe3 1 10") // PORT_ERR on a port that was never up.
 	l.Fault("port rxe2 1 11")
-	linksWaitEvent(l, d, event.PortLIDChange, "rxe2")
+	d.WaitKind(event.PortLIDChange, "rxe2")
 
 	l.Fault("port rxe2 1 10") // PORT_ERR on a port that stays active.
-	linksWaitEvent(l, d, event.PortActive, "rxe2")
+	d.WaitKind(event.PortActive, "rxe2")
 
 	l.Sh("ip link set veth0 down")
 	inc := d.WaitIncident(event.PortDown, "rxe1")
@@ -98,7 +94,7 @@ func TestPortDownCountsOnceAndResolves(t *testing.T) {
 		t.Errorf("wrong incident: %+v", inc)
 	}
 	l.Sh("rdma dev set rxe1 name renamed")
-	linksWaitEvent(l, d, event.DeviceRenamed, "renamed")
+	d.WaitKind(event.DeviceRenamed, "renamed")
 	l.Sh("ip link set veth0 up")
 	d.WaitResolved(inc.ID)
 
@@ -149,11 +145,11 @@ func TestDeviceInAnotherNamespaceIsNotMissing(t *testing.T) {
 	linksWaitContexts(l, d.PID(), 4)
 
 	linksUnblocked(l, "ip netns add pod; rdma dev set rxe3 netns pod")
-	linksWaitEvent(l, d, event.DeviceRemoved, "rxe3")
+	d.WaitKind(event.DeviceRemoved, "rxe3")
 	linksWaitContexts(l, d.PID(), 3)
 	time.Sleep(1500 * time.Millisecond) // A missing device is reported after a second.
 	l.Sh("ip netns delete pod")
-	linksWaitEvent(l, d, event.DeviceAdded, "rxe3")
+	d.WaitKind(event.DeviceAdded, "rxe3")
 	linksWaitContexts(l, d.PID(), 4)
 	d.ExpectQuiet(0)
 }
@@ -211,27 +207,22 @@ func TestNetlinkOverrunLosesNoChange(t *testing.T) {
 	d := l.Start(linksConfig())
 	pid := d.PID()
 	linksWaitContexts(l, pid, 4)
-	signal := func(s syscall.Signal) {
-		if err := syscall.Kill(pid, s); err != nil {
-			t.Error(err)
-		}
-	}
 
-	signal(syscall.SIGSTOP)
+	l.Signal(pid, syscall.SIGSTOP)
+	t.Cleanup(func() { l.Sh("systemctl kill --signal=CONT systemd-udevd; udevadm settle") })
 	// udev would handle each event, which takes long under emulation.
 	l.Sh(`systemctl kill --signal=STOP systemd-udevd
 		for i in $(seq 400); do echo change >/sys/devices/virtual/mem/null/uevent; done
 		seq 1100 1400 | sed 's/^/link set veth3 txqueuelen /' | ip -batch -
 		ip link set veth1 down`)
-	t.Cleanup(func() { l.Sh("systemctl kill --signal=CONT systemd-udevd; udevadm settle") })
 	removal := l.Background("sh", "-c", "rdma link delete rxe3 && echo finished")
 	l.Eventually("the removal to begin", func() bool { return !strings.Contains(l.Run("rdma", "dev"), "rxe3") })
-	signal(syscall.SIGCONT)
+	l.Signal(pid, syscall.SIGCONT)
 
 	removal.Expect("finished")
 	d.WaitIncident(event.PortDown, "rxe1")
 	d.WaitIncident(event.DeviceMissing, "rxe3")
-	linksWaitEvent(l, d, event.SourceOverrun, "")
+	d.WaitKind(event.SourceOverrun, "")
 	linksWaitContexts(l, pid, 3)
 }
 

@@ -97,10 +97,10 @@ func TestLogOverrunIsSurvived(t *testing.T) {
 
 	// The ring holds 128 KiB. Long lines overwrite it at the least cost to journald.
 	pid := d.PID()
-	logsSignal(t, pid, syscall.SIGSTOP)
+	l.Signal(pid, syscall.SIGSTOP)
 	l.Fault("flood 600 %s", strings.Repeat("x", 800))
 	l.Fault("log %s", logsFPGA)
-	logsSignal(t, pid, syscall.SIGCONT)
+	l.Signal(pid, syscall.SIGCONT)
 
 	d.WaitIncident(event.FPGAQPError, "rxe2")
 	if events := logsSoFar(l, d, "2"); len(events) != 2 {
@@ -108,13 +108,6 @@ func TestLogOverrunIsSurvived(t *testing.T) {
 	}
 	if !slices.ContainsFunc(d.Events(), func(e event.Event) bool { return e.Kind == event.SourceOverrun }) {
 		t.Error("the overrun was not reported")
-	}
-}
-
-func logsSignal(t *testing.T, pid int, signal syscall.Signal) {
-	t.Helper()
-	if err := syscall.Kill(pid, signal); err != nil {
-		t.Fatal(err)
 	}
 }
 

@@ -44,11 +44,10 @@ func TestOnCallsCommands(t *testing.T) {
 	l.Run("rdmad", "silence", "--end", silence.ID)
 	hook.WaitFor("the incident after its silence", onCard(pci, event.Firing))
 
-	nobody := []string{"--reuid=nobody", "--clear-groups", "rdmad"}
-	if r := l.Try("setpriv", append(nobody, "resolve", inc.ID)...); r.Code == 0 || !strings.Contains(r.Stderr, "only root") {
+	if r := l.Try("setpriv", asNobody("rdmad", "resolve", inc.ID)...); r.Code == 0 || !strings.Contains(r.Stderr, "only root") {
 		t.Errorf("an ordinary user's resolve gave %+v", r)
 	}
-	if text := l.Run("setpriv", append(nobody, "status")...); !strings.Contains(text, inc.ID) {
+	if text := l.Run("setpriv", asNobody("rdmad", "status")...); !strings.Contains(text, inc.ID) {
 		t.Errorf("an ordinary user's status is:\n%s", text)
 	}
 	l.Run("rdmad", "ack", inc.ID[:6], "--reason", "mine")
@@ -127,7 +126,7 @@ mode = "enforce"
 		return strings.Contains(l.Run("rdmad", "incidents", heat.ID), "token-for-root")
 	})
 	for _, command := range []string{"status", "incidents", "events"} {
-		text := l.Run("setpriv", "--reuid=nobody", "--clear-groups", "rdmad", command, "--json")
+		text := l.Run("setpriv", asNobody("rdmad", command, "--json")...)
 		if strings.Contains(text, "token-for-root") || !strings.Contains(text, "exec succeeded") {
 			t.Errorf("an ordinary user's %s is:\n%s", command, text)
 		}

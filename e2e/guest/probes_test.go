@@ -61,10 +61,7 @@ type probesRig struct {
 }
 
 func startProbes(t *testing.T, l *lab.Lab) *probesRig {
-	r := &probesRig{Lab: l, t: t}
-	if _, err := fmt.Sscanf(l.Run("rdma", "dev", "show", "rxe2"), "%d:", &r.device); err != nil {
-		t.Fatal(err)
-	}
+	r := &probesRig{Lab: l, t: t, device: l.DeviceIndex("rxe2")}
 	inv := new(inventory.Inventory)
 	device := inventory.Device{Name: "rxe2", Driver: "mlx5", Index: r.device, Ports: []inventory.Port{{Number: 1}}}
 	inv.Replace([]inventory.Device{device}, nil)
@@ -189,7 +186,7 @@ func TestProbesOfMLX5BesideThoseOfTheVerbs(t *testing.T) {
 
 	// A verbs QP can be moved through DEVX, past the RDMA core.
 	app := r.Background("qpfault", "-w", "rxe2", "idle", "600")
-	_, _ = fmt.Sscanf(app.Expect("connected"), "connected qp=%d", &qpn)
+	qpn = app.Connected()
 	r.take()
 	r.mlx5("error %d", qpn)
 	r.expect(r.take(), qp.Observation{Kind: qp.TornDown, QPN: qpn})
@@ -313,8 +310,7 @@ func TestProbesMakeOneFailureOfAnEventSeenTwice(t *testing.T) {
 	hook := l.Webhook()
 	r := &qpsRig{Lab: l, t: t, hook: hook, d: l.Start(hook.Config())}
 	app := l.Background("qpfault", "-w", "rxe2", "idle", "600")
-	var qpn uint32
-	_, _ = fmt.Sscanf(app.Expect("connected"), "connected qp=%d", &qpn)
+	qpn := app.Connected()
 	l.Sh(fmt.Sprintf("echo event %[1]d 0 %[2]d >%[3]s; fault qp rxe2 %[1]d 3", qpn, mlx5Access, mlx5Commands))
 	inc := r.fired(event.QPError, app.PID)
 	time.Sleep(time.Second)
@@ -328,22 +324,17 @@ func TestProbesMakeOneFailureOfAnEventSeenTwice(t *testing.T) {
 
 func TestProbesReportLostRecords(t *testing.T) {
 	r := qpsStart(t, "[[rule]]\nname = 'qp.error'\nhold = '1h'\n") // Only a proven failure fires.
-	overrun := func() bool {
-		return slices.ContainsFunc(r.d.Events(), func(e event.Event) bool {
-			return e.Kind == event.SourceOverrun && e.Code == "probes"
-		})
-	}
 	// The teardown's records find the ring full, so only the loss explains the probes' silence.
 	app := r.Background("qpfault", "-w", "rxe0", "teardown", "600")
 	app.Expect("connected")
 	pid := r.d.PID()
-	r.Run("kill", "-STOP", fmt.Sprint(pid))
+	r.Signal(pid, syscall.SIGSTOP)
 	t.Cleanup(func() { _ = syscall.Kill(pid, syscall.SIGCONT) })
 	r.Run("qpfault", "rxe0", "churn", "0", "1000")
 	app.Signal(syscall.SIGUSR1)
 	app.Pairs()
-	r.Run("kill", "-CONT", fmt.Sprint(pid))
-	r.Eventually("an overrun", overrun)
+	r.Signal(pid, syscall.SIGCONT)
+	r.d.WaitEvent("an overrun", func(e event.Event) bool { return e.Kind == event.SourceOverrun && e.Code == "probes" })
 
 	failed := r.Background("qpfault", "rxe0", "retry", "600")
 	inc := r.fired(event.QPError, failed.PID)

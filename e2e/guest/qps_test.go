@@ -19,9 +19,8 @@ import (
 	"rdmad/inventory"
 )
 
-const (
-	// qpsQuick shortens the sweep, and the hold-down of a QP with no evidence.
-	qpsQuick = `
+// qpsQuick shortens the sweep, and the hold-down of a QP with no evidence.
+const qpsQuick = `
 [qps]
 sweep_interval = "500ms"
 [[rule]]
@@ -29,11 +28,6 @@ name = "qp.error"
 hold = "2s"
 settle = "100ms"
 `
-	qpsNoProbes = `
-[sources]
-disabled = ["probes"]
-`
-)
 
 // A qpsRig is a daemon and all that it has fired. One serves many cases, which tell
 // their incidents apart by process.
@@ -51,13 +45,6 @@ func qpsStart(t testing.TB, config string, dropIns ...string) *qpsRig {
 	}
 	hook := l.Webhook()
 	return &qpsRig{Lab: l, t: t, hook: hook, d: l.Start(config + hook.Config())}
-}
-
-func (r *qpsRig) expectProbes() {
-	r.t.Helper()
-	r.Eventually("all probes to be in place", func() bool {
-		return slices.Contains(r.d.Status().Sources, event.SourceStatus{Name: "probes", State: event.Watching})
-	})
 }
 
 func (r *qpsRig) fired(kind event.Kind, pid int) event.Incident {
@@ -129,7 +116,7 @@ func (r *qpsRig) accessIsFound() event.Incident {
 
 func TestQPFailuresWithProbes(t *testing.T) {
 	r := qpsStart(t, qpsQuick)
-	r.expectProbes()
+	r.d.WaitProbes()
 	r.Background("qpfault", "rxe0", "teardown", "600", "3").Pairs() // It lingers beside all that follows.
 	tornDown := time.Now()
 	fired := []event.Incident{r.retryIsNamed(), r.accessIsFound()}
@@ -187,7 +174,7 @@ func TestQPFailuresWithoutProbes(t *testing.T) {
 
 func TestProbesNameOwnersThatAreGone(t *testing.T) {
 	r := qpsStart(t, "")
-	r.expectProbes()
+	r.d.WaitProbes()
 	r.Background("qpfault", "rxe0", "idle", "600").Expect("ready") // a bystander
 	const pod, podInSlice = "0a1b2c3d-1111-2222-3333-444455556666", "0a1b2c3d_1111_2222_3333_444455556666"
 	container := strings.Repeat("c0", 32)
@@ -217,8 +204,7 @@ func TestProbesNameOwnersThatAreGone(t *testing.T) {
 	}
 
 	app := r.Service("trainer.service", "qpfault", "-w", "rxe0", "idle", "0")
-	var qpn uint32
-	_, _ = fmt.Sscanf(app.Expect("connected"), "connected qp=%d", &qpn)
+	qpn := app.Connected()
 	r.Fault("qp rxe0 %d 3", qpn)
 	inc := r.fired(event.QPError, app.PID)
 	if inc.QPN != qpn || inc.Unit != "trainer.service" || inc.Code != "IBV_EVENT_QP_ACCESS_ERR" {
@@ -227,7 +213,7 @@ func TestProbesNameOwnersThatAreGone(t *testing.T) {
 	fired = append(fired, inc)
 
 	app = r.Background("qpfault", "-sw", "rxe0", "idle", "0")
-	_, _ = fmt.Sscanf(app.Expect("connected"), "connected qp=%d", &qpn)
+	qpn = app.Connected()
 	r.Fault("srq rxe0 %d 14", qpn)
 	fired = append(fired, r.fired(event.SRQError, app.PID))
 
@@ -254,7 +240,7 @@ func TestProbesFollowModulesAndNumberFPGAErrors(t *testing.T) {
 	if refs := r.ReadFile("/sys/module/mlx5_core/refcnt"); refs != "0" && r.Sh("ls /sys/module/mlx5_core/holders") == "" {
 		t.Errorf("the probe pins its module: %s references", refs)
 	}
-	r.expectProbes()
+	r.d.WaitProbes()
 }
 
 // qpsServeNVMe exports a null device over RDMA, and returns the command that connects to it.
@@ -283,10 +269,10 @@ func qpsServeNVMe(t testing.TB, l *lab.Lab) (connect string) {
 func TestHealthyLoadRaisesNothing(t *testing.T) {
 	configs, length := []string{qpsQuick}, time.Duration(0)
 	if lab.Long() {
-		configs, length = []string{"", qpsNoProbes}, 10*time.Minute
+		configs, length = []string{"", lab.WithoutProbes}, 10*time.Minute
 	}
 	for _, config := range configs {
-		t.Run(fmt.Sprint("probes=", config != qpsNoProbes), func(t *testing.T) {
+		t.Run(fmt.Sprint("probes=", config != lab.WithoutProbes), func(t *testing.T) {
 			r := qpsStart(t, config)
 			connect := qpsServeNVMe(t, r.Lab)
 			for end, rounds := time.Now().Add(length), 0; rounds == 0 || time.Now().Before(end); rounds++ {
@@ -376,10 +362,7 @@ func TestQPGuardAsksTheRealKernel(t *testing.T) {
 		t.Errorf("the fix was found: %v, but kallsyms says %v", got, want)
 	}
 
-	var index uint32
-	if _, err := fmt.Sscanf(r.Run("rdma", "dev", "show", "rxe0"), "%d:", &index); err != nil {
-		t.Fatal(err)
-	}
+	index := r.DeviceIndex("rxe0")
 	var conn nldev.Conn
 	defer conn.Close()
 	var pids []int

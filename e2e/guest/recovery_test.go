@@ -303,9 +303,7 @@ func BenchmarkRecovery(b *testing.B) {
 func TestAClientsWrongKeyRestartsNoStorageService(t *testing.T) {
 	l := lab.New(t)
 	d := l.Start(l.ReadFile("/usr/local/share/recipes/storage.toml"))
-	l.Eventually("the probes", func() bool {
-		return slices.Contains(d.Status().Sources, event.SourceStatus{Name: "probes", State: event.Watching})
-	})
+	d.WaitProbes()
 	// Neither end can reach rdmad, like programs that know nothing of it.
 	start := func(unit, role string) *lab.Process {
 		return l.Service(unit, "--uid=nobody", "--setenv=RDMAD_SOCKET=/nonexistent",
@@ -317,17 +315,14 @@ func TestAClientsWrongKeyRestartsNoStorageService(t *testing.T) {
 		client.Expect("is ready")
 		return server, client
 	}
-	happened := func(match func(event.Event) bool) bool { return slices.ContainsFunc(d.Events(), match) }
 
 	server, client := connect("client1.service")
 	client.Signal(syscall.SIGUSR1)
 	inc := d.WaitFor("the server's failed QP", func(inc event.Incident) bool { return inc.PID == server.PID })
-	l.Eventually("the restart to be withheld", func() bool {
-		return happened(func(e event.Event) bool { return e.Incident == inc.ID && e.Code == "restart-unit/peer" })
+	d.WaitEvent("the restart to be withheld", func(e event.Event) bool {
+		return e.Incident == inc.ID && e.Code == "restart-unit/peer"
 	})
-	if !happened(func(e event.Event) bool {
-		return e.PID == server.PID && e.ByPeer
-	}) {
+	if !slices.ContainsFunc(d.Events(), func(e event.Event) bool { return e.PID == server.PID && e.ByPeer }) {
 		t.Errorf("the failure was not put down to the peer: %+v", inc)
 	}
 	if l.MainPID("storage.service") != server.PID {
@@ -338,7 +333,5 @@ func TestAClientsWrongKeyRestartsNoStorageService(t *testing.T) {
 	// The server's own fault does get it restarted.
 	server, _ = connect("client2.service")
 	server.Signal(syscall.SIGUSR2)
-	l.Eventually("a restart", func() bool {
-		return happened(func(e event.Event) bool { return e.Code == "restart-unit/succeeded" })
-	})
+	d.WaitEvent("a restart", func(e event.Event) bool { return e.Code == "restart-unit/succeeded" })
 }

@@ -31,9 +31,8 @@ type remedyBench struct {
 }
 
 func newRemedyBench(t *testing.T, l *lab.Lab, name, netdev, pci, driver string) remedyBench {
-	index, _ := strconv.Atoi(strings.Split(l.Run("rdma", "dev", "show", name), ":")[0])
 	device := inventory.Device{
-		ID: name, Name: name, Index: uint32(index), PCI: pci, Driver: driver,
+		ID: name, Name: name, Index: l.DeviceIndex(name), PCI: pci, Driver: driver,
 		Ports: []inventory.Port{{Number: 1, Transport: inventory.RoCE, State: inventory.PortActive, Netdev: netdev}},
 	}
 	inv := new(inventory.Inventory)

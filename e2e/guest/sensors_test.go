@@ -35,19 +35,6 @@ settle = "1ms"
 
 const sensorsLoggedWarning = "temp_warn:170:(pid 0): High temperature on sensors with bit set 0 1"
 
-// sensorsWaitEvent waits for an event of a source in the history.
-func sensorsWaitEvent(l *lab.Lab, d *lab.Daemon, source, text string) (found event.Event) {
-	l.Eventually(source+" to report "+text, func() bool {
-		for _, found = range d.Events() {
-			if found.Source == source && strings.Contains(found.Message, text) {
-				return true
-			}
-		}
-		return false
-	})
-	return found
-}
-
 func TestTemperatureFollowsTheSensor(t *testing.T) {
 	l := lab.New(t)
 	hook := l.Webhook()
@@ -120,20 +107,20 @@ name = "pcie-corrected-counted"
 threshold = 2
 `)
 	sensorsInjectAER(t, 1, 0, 0, badTLP)
-	e := sensorsWaitEvent(l, d, "pcie", "the adapter reported 1 corrected PCIe error: BadTLP")
+	e := d.WaitMessage("pcie", "the adapter reported 1 corrected PCIe error: BadTLP")
 	if e.Device != "rxe2" || e.Value != 1 {
 		t.Errorf("got %+v", e)
 	}
 	d.ExpectQuiet(0)
 
 	sensorsInjectAER(t, 0, 1, 0, badTLP)
-	sensorsWaitEvent(l, d, "pcie", "the bridge above the adapter (0000:00:01.0) reported 1 corrected")
+	d.WaitMessage("pcie", "the bridge above the adapter (0000:00:01.0) reported 1 corrected")
 	d.WaitIncident(event.PCIeDegraded, "rxe2")
 
 	// The driver resets the card a moment later. A link that is down has the next test rebuild it.
 	defer l.Run("ip", "link", "set", "nic0", "down")
 	sensorsInjectAER(t, 1, 0, completionTimeout, 0)
-	sensorsWaitEvent(l, d, "pcie", "non-fatal PCIe error: CmpltTO")
+	d.WaitMessage("pcie", "non-fatal PCIe error: CmpltTO")
 	if inc := d.WaitIncident(event.PCIeError, "rxe2"); inc.Severity != event.Warning {
 		t.Errorf("got %+v", inc)
 	}
@@ -200,10 +187,7 @@ func TestAnOverheatedCardIsOneIncident(t *testing.T) {
 		pairs = 1000
 	}
 	l := lab.New(t)
-	l.Run("ip", "address", "add", "198.51.100.1/24", "dev", "nic0")
-	l.Eventually("the address's GID", func() bool {
-		return strings.HasSuffix(l.ReadFile("/sys/class/infiniband/rxe2/ports/1/gids/1"), "c633:6401")
-	})
+	l.AddressCard()
 	hook := l.Webhook()
 	d := l.Start(sensorsConfig + hook.Config())
 
@@ -249,17 +233,17 @@ func TestARequestedFirmwareResetRaisesNothing(t *testing.T) {
 	log := func(function, text string) { l.Fault("raw mlx5_core %s: %s:400:(pid 9): %s", lab.PCI, function, text) }
 
 	log("mlx5_sync_reset_request_event", "PCI Sync FW Update Reset Ack. Device reset is expected.")
-	sensorsWaitEvent(l, d, "kmsg", "reset was requested")
+	d.WaitMessage("kmsg", "reset was requested")
 	log("mlx5_sync_reset_now_event", "Sync Reset now. Device is going to reset.")
 	l.Fault("port rxe2 1 8")
-	linksWaitEvent(l, d, event.DeviceFatal, "rxe2")
+	d.WaitKind(event.DeviceFatal, "rxe2")
 	l.Sh("ip link set nic0 down; rdma link delete rxe2")
-	linksWaitEvent(l, d, event.DeviceMissing, "rxe2")
+	d.WaitKind(event.DeviceMissing, "rxe2")
 	l.Sh("rdma link add rxe2 type rxe netdev nic0; ip link set nic0 up")
 	l.WaitActive("rxe2")
 
 	// Whatever stayed wrong would fire at the end of the grace.
-	linksWaitEvent(l, d, event.PortActive, "rxe2")
+	d.WaitKind(event.PortActive, "rxe2")
 	l.Eventually("every effect of the reset to be over", func() bool {
 		holds := map[event.ConditionKey]bool{}
 		for _, e := range d.Events() {

@@ -135,9 +135,7 @@ func TestServiceKeepsItsIncidentsOverKill(t *testing.T) {
 	}
 
 	killed := d.PID()
-	if err := syscall.Kill(killed, syscall.SIGKILL); err != nil {
-		t.Fatal(err)
-	}
+	l.Signal(killed, syscall.SIGKILL)
 	waitForSuccessor(l, d, killed)
 	time.Sleep(time.Second) // for any that would wrongly resolve or fire again
 	if diff := cmp.Diff(want, open()); diff != "" {
@@ -197,9 +195,7 @@ func TestServiceFeedsTheWatchdogAndIsRestartedWhenItHangs(t *testing.T) {
 		return l.Property(lab.Unit, "WatchdogTimestampMonotonic") != fed
 	})
 
-	if err := syscall.Kill(pid, syscall.SIGSTOP); err != nil {
-		t.Fatal(err)
-	}
+	l.Signal(pid, syscall.SIGSTOP)
 	d.WaitLog("Watchdog timeout")
 	waitForSuccessor(l, d, pid)
 }

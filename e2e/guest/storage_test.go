@@ -32,12 +32,6 @@ func storageWaitDown(t *testing.T, l *lab.Lab, d *lab.Daemon, target string) eve
 	return inc
 }
 
-func storageWaitEvent(l *lab.Lab, d *lab.Daemon, text string) {
-	l.Eventually("an event that says "+text, func() bool {
-		return slices.ContainsFunc(d.Events(), func(e event.Event) bool { return strings.Contains(e.Message, text) })
-	})
-}
-
 func TestStoppedNVMeTargetIsAnIncidentUntilItIsBack(t *testing.T) {
 	const (
 		export   = "ln -s /sys/kernel/config/nvmet/subsystems/disks /sys/kernel/config/nvmet/ports/8/subsystems/"
@@ -62,7 +56,7 @@ func TestStoppedNVMeTargetIsAnIncidentUntilItIsBack(t *testing.T) {
 	l.Sh(withdraw)
 	inc := storageWaitDown(t, l, d, "disks at 192.0.2.1:4421")
 	l.Sh(export)
-	storageWaitEvent(l, d, "is connected again")
+	d.WaitMessage("storage", "is connected again")
 	d.WaitResolved(inc.ID)
 
 	l.Sh(`echo 6 >$(dirname $(grep -lx disks /sys/class/nvme/*/subsysnqn))/ctrl_loss_tmo; ` + withdraw)

@@ -195,9 +195,7 @@ func TestReloadsDuringAStormLoseAndRepeatNothing(t *testing.T) {
 		if n%30 == 10 {
 			// A new interval restarts every source.
 			d.Configure(config + fmt.Sprintf("[counters]\ninterval = '%dms'", 200+n))
-			if err := syscall.Kill(pid, syscall.SIGHUP); err != nil {
-				t.Fatal(err)
-			}
+			l.Signal(pid, syscall.SIGHUP)
 		}
 		time.Sleep(10 * time.Millisecond)
 	}

@@ -116,7 +116,7 @@ func (d *Daemon) Restart() {
 // Kill ends rdmad as `kill -9` does. It stays down until Start.
 func (d *Daemon) Kill() {
 	d.lab.t.Helper()
-	d.lab.check(syscall.Kill(d.PID(), syscall.SIGKILL))
+	d.lab.Signal(d.PID(), syscall.SIGKILL)
 	d.Stop()
 }
 
@@ -149,10 +149,17 @@ func (l *Lab) WaitReady(flags ...string) (status Status) {
 	l.Eventually("rdmad's sources to start", func() bool {
 		status = Status{}
 		output := l.Try("rdmad", append([]string{"status", "--json"}, flags...)...).Stdout
-		return json.Unmarshal([]byte(output), &status) == nil && len(status.Sources) > 0 &&
-			!slices.ContainsFunc(status.Sources, func(s event.SourceStatus) bool { return s.State == event.Starting })
+		return json.Unmarshal([]byte(output), &status) == nil && status.Ready()
 	})
 	return status
+}
+
+// WaitProbes waits until all kernel probes are in place.
+func (d *Daemon) WaitProbes() {
+	d.lab.t.Helper()
+	d.lab.Eventually("all probes to be in place", func() bool {
+		return slices.Contains(d.Status().Sources, event.SourceStatus{Name: "probes", State: event.Watching})
+	})
 }
 
 // StatusLine returns the line that `systemctl status` shows after "Status:".
@@ -168,6 +175,12 @@ type Status struct {
 	Devices   json.RawMessage
 	Sources   []event.SourceStatus
 	Incidents []event.Incident
+}
+
+// Ready reports whether rdmad has answered, and no source is still starting.
+func (s Status) Ready() bool {
+	isStarting := func(source event.SourceStatus) bool { return source.State == event.Starting }
+	return len(s.Sources) > 0 && !slices.ContainsFunc(s.Sources, isStarting)
 }
 
 // Status asks rdmad for its status.

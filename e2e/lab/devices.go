@@ -126,6 +126,24 @@ func (l *Lab) WaitActive(device string) {
 	})
 }
 
+// DeviceIndex returns the kernel's number for an RDMA device.
+func (l *Lab) DeviceIndex(device string) (index uint32) {
+	l.t.Helper()
+	_, err := fmt.Sscanf(l.Run("rdma", "dev", "show", device), "%d:", &index)
+	l.check(err)
+	return index
+}
+
+// AddressCard gives rxe2 the GID that qpfault needs.
+func (l *Lab) AddressCard() {
+	l.t.Helper()
+	l.Run("ip", "address", "add", "198.51.100.1/24", "dev", "nic0")
+	l.t.Cleanup(func() { l.Try("ip", "address", "delete", "198.51.100.1/24", "dev", "nic0") }) // The card may be gone.
+	l.Eventually("the GID", func() bool {
+		return strings.HasSuffix(l.ReadFile("/sys/class/infiniband/rxe2/ports/1/gids/1"), "ffff:c633:6401")
+	})
+}
+
 // Fault injects a fault through e2e/image/faultlab.c, which lists the commands.
 func (l *Lab) Fault(format string, args ...any) {
 	l.t.Helper()

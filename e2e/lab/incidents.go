@@ -3,6 +3,7 @@ package lab
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"rdmad/event"
@@ -27,6 +28,28 @@ func (d *Daemon) WaitResolved(id string) {
 	d.lab.t.Helper()
 	d.lab.Eventually("incident "+id+" to resolve", func() bool {
 		return !slices.ContainsFunc(d.Status().Incidents, func(inc event.Incident) bool { return inc.ID == id })
+	})
+}
+
+// WaitEvent waits for an event in the history that matches.
+func (d *Daemon) WaitEvent(what string, match func(event.Event) bool) event.Event {
+	d.lab.t.Helper()
+	return waitMatch(d.lab, what, func() []event.Event { return d.Events() }, match)
+}
+
+// WaitKind waits for an event of this kind on this device. The end of a condition does not count.
+func (d *Daemon) WaitKind(kind event.Kind, device string) {
+	d.lab.t.Helper()
+	d.WaitEvent(fmt.Sprintf("an event %s on %q", kind, device), func(e event.Event) bool {
+		return e.Kind == kind && e.Device == device && !e.Cleared
+	})
+}
+
+// WaitMessage waits for an event of this source that has text in its message.
+func (d *Daemon) WaitMessage(source, text string) event.Event {
+	d.lab.t.Helper()
+	return d.WaitEvent(source+" to report "+text, func(e event.Event) bool {
+		return e.Source == source && strings.Contains(e.Message, text)
 	})
 }
 

@@ -72,6 +72,12 @@ func (l *Lab) Service(unit string, command ...string) *Process {
 	return p
 }
 
+// Signal sends a process a signal.
+func (l *Lab) Signal(pid int, signal syscall.Signal) {
+	l.t.Helper()
+	l.check(syscall.Kill(pid, signal))
+}
+
 // MainPID returns a unit's main process, or 0 if it has none.
 func (l *Lab) MainPID(unit string) int {
 	l.t.Helper()
@@ -121,7 +127,7 @@ func (p *Process) Expect(text string) (line string) {
 // Signal sends the process a signal.
 func (p *Process) Signal(signal syscall.Signal) {
 	p.lab.t.Helper()
-	p.lab.check(syscall.Kill(p.PID, signal))
+	p.lab.Signal(p.PID, signal)
 }
 
 // Wait waits for the process to exit, and returns its status. A service's is always 0.
@@ -135,30 +141,6 @@ func (p *Process) Kill() {
 	p.lab.t.Helper()
 	p.Signal(syscall.SIGKILL)
 	p.Wait()
-}
-
-// A Pair is two connected QPs that qpfault drove into a fault.
-type Pair struct {
-	Requester, Responder uint32
-	// At is the moment before the fault.
-	At time.Time
-}
-
-// Pairs waits until the process, which runs qpfault, has raised all its faults.
-func (p *Process) Pairs() []Pair {
-	p.lab.t.Helper()
-	p.Expect("ready pid=")
-	var pairs []Pair
-	for line := range strings.Lines(p.Output()) {
-		var pair Pair
-		var at float64
-		if _, err := fmt.Sscanf(line, "fault mode=%s pid=%d requester=%d responder=%d at=%f",
-			new(string), new(int), &pair.Requester, &pair.Responder, &at); err == nil {
-			pair.At = time.UnixMicro(int64(at * 1e6))
-			pairs = append(pairs, pair)
-		}
-	}
-	return pairs
 }
 
 // tail returns as much of text's end as is worth showing in a failed test.
