@@ -123,15 +123,9 @@ global: {scrape_interval: 1s, evaluation_interval: 1s}
 rule_files: [%q]
 scrape_configs: [{job_name: rdmad, static_configs: [{targets: [%q]}]}]`, rules, node.Listener.Addr())))
 
-	var dashboard struct {
-		Panels []struct{ Targets []struct{ Expr string } }
-	}
-	if err := json.Unmarshal([]byte(read(t, "dashboard.json")), &dashboard); err != nil || len(dashboard.Panels) == 0 {
-		t.Fatalf("the dashboard has no panels: %v", err)
-	}
 	queries := []string{`ALERTS{alertname="RdmadBlind"}`, `ALERTS{alertname="RdmadActionFailed"}`, `ALERTS{alertname="RdmaIncident"}`}
-	for _, panel := range dashboard.Panels {
-		for _, target := range panel.Targets {
+	for _, p := range panels(t) {
+		for _, target := range p.Targets {
 			queries = append(queries, strings.NewReplacer("$instance", ".*", "$__rate_interval", "5m", "$__range", "1h").Replace(target.Expr))
 		}
 	}
