@@ -91,10 +91,7 @@ func newOnCall(t *testing.T, speed time.Duration) *onCall {
 		return fmt.Sprintf("%s%dms", match[1], (parseDuration(t, match[3]) / speed).Milliseconds())
 	})
 	config = strings.Replace(config, "http://127.0.0.1:5001/", hook.URL, 1)
-	address := "127.0.0.1:" + servertest.FreePort(t)
-	servertest.Start(t, nil, "prometheus-alertmanager", "--config.file="+servertest.File(t, config),
-		"--web.listen-address="+address, "--storage.path="+t.TempDir(), "--cluster.listen-address=")
-	c.url = "http://" + address
+	c.url = servertest.Alertmanager(t, config)
 	return c
 }
 

@@ -2,8 +2,6 @@ package remedy
 
 import (
 	"context"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -136,15 +134,7 @@ func TestAPortIsActiveOnlyIfTheKernelSaysSo(t *testing.T) {
 	r := newRunner(inventory.Device{ID: "a", Name: "mlx4_0",
 		Ports: []inventory.Port{{Number: 1, State: inventory.PortActive}, {Number: 2}}})
 	r.sys = sysfs.Dir(t.TempDir())
-	for port, state := range map[int]string{1: "1: DOWN\n", 2: "4: ACTIVE\n"} {
-		dir := string(r.sys.Port("mlx4_0", port))
-		if err := os.MkdirAll(dir, 0o700); err != nil {
-			t.Fatal(err)
-		}
-		if err := os.WriteFile(filepath.Join(dir, "state"), []byte(state), 0o600); err != nil {
-			t.Fatal(err)
-		}
-	}
+	makeTree(t, string(r.sys.Device("mlx4_0")), map[string]string{"ports/1/state": "1: DOWN\n", "ports/2/state": "4: ACTIVE\n"})
 	wantError(t, r.portActive(t.Context(), &event.Subject{DeviceID: "a", Port: 1}), "mlx4_0 port 1 is DOWN")
 	wantError(t, r.portActive(t.Context(), &event.Subject{DeviceID: "a"}), "")
 	wantError(t, r.portActive(t.Context(), &event.Subject{DeviceID: "b"}), "is not back")

@@ -3,7 +3,6 @@ package main
 import (
 	"archive/tar"
 	"compress/gzip"
-	"context"
 	"encoding/json"
 	"errors"
 	"io"
@@ -45,11 +44,8 @@ func unpack(t *testing.T, path string) map[string]string {
 	}
 }
 
-// storeSecrets writes a history with a secret wherever text from outside can stand.
-func storeSecrets(t *testing.T, dir string) {
-	t.Helper()
-	s, err := store.Open(dir, 1<<20)
-	must(t, err)
+// secretHistory has a secret wherever text from outside can stand.
+func secretHistory() *store.Batch {
 	now := time.Now()
 	var batch store.Batch
 	for _, e := range []event.Event{
@@ -68,10 +64,7 @@ func storeSecrets(t *testing.T, dir string) {
 		Impact:   []event.Impact{{Kind: event.NotifierFailing, Message: "PLANTED answer"}},
 		Timeline: []event.Entry{{Kind: event.ActionResult, Message: "PLANTED", Log: "PLANTED"}},
 	})
-	s.Commit(&batch, nil)
-	ended, cancel := context.WithCancel(t.Context())
-	cancel()
-	must(t, s.Run(ended, func(error) {}))
+	return &batch
 }
 
 func TestABundleHasNoSecret(t *testing.T) {
@@ -98,14 +91,13 @@ routing_key = "PLANTED0000000000000000000000000"
 		"valid": "", "no TOML": "url = PLANTED", "under a wrong key": "daemon.log_level = 'PLANTED'\nPLANTED = 1",
 	} {
 		t.Run(name, func(t *testing.T) {
-			dir := t.TempDir()
+			dir := storeWith(t, secretHistory())
 			must(t, os.Mkdir(filepath.Join(dir, "rdmad.d"), 0o755))
 			for name, text := range map[string]string{
 				"rdmad.toml": mainFile, "rdmad.d/a.toml": dropIn, "rdmad.d/b.toml": third, "rdmad.d/a.toml~": dropIn,
 			} {
 				must(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o644))
 			}
-			storeSecrets(t, dir)
 			path := filepath.Join(dir, "support.tar.gz")
 			var output strings.Builder
 			args := []string{"--config", filepath.Join(dir, "rdmad.toml"), "--state-dir", dir, "--runtime-dir", dir, "bundle", path}

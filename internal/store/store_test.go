@@ -219,11 +219,13 @@ func TestApplicationsDoNotDisplaceTheNodesHistory(t *testing.T) {
 		if got := slices.Compact(slices.Clone(events)); !slices.Equal(got, []string{"first", "crash", "last"}) || len(events) > 5000 {
 			t.Errorf("the history has %d events, in runs of %q", len(events), got)
 		}
+		var oldest []byte
 		for record := range s.Incidents(0) {
-			if !bytes.Contains(record.JSON, []byte(`"hot"`)) {
-				t.Errorf("the oldest incident is %s", record.JSON)
-			}
+			oldest = bytes.Clone(record.JSON)
 			break
+		}
+		if !bytes.Contains(oldest, []byte(`"hot"`)) {
+			t.Errorf("the oldest incident is %q", oldest)
 		}
 	}
 }

@@ -51,11 +51,7 @@ func alertmanager(t *testing.T, receiver http.HandlerFunc, edits ...string) stri
 		}
 		config = strings.Replace(config, edit[0], edit[1], 1)
 	}
-	address := "127.0.0.1:" + servertest.FreePort(t)
-	servertest.Start(t, nil, "prometheus-alertmanager", "--config.file="+servertest.File(t, config),
-		"--web.listen-address="+address, "--storage.path="+t.TempDir(), "--cluster.listen-address=")
-	servertest.Await(t, func() error { return get("http://"+address+"/api/v2/alerts", new([]alert)) })
-	return "http://" + address
+	return servertest.Alertmanager(t, config)
 }
 
 // awaitGroups waits until the groups of alerts that are not inhibited have these labels and sizes.
