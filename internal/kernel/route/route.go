@@ -2,7 +2,6 @@
 package route
 
 import (
-	"encoding/binary"
 	"fmt"
 	"net/netip"
 
@@ -85,21 +84,11 @@ func parse(b []byte) (Route, error) {
 		case unix.RTA_PRIORITY:
 			r.Metric = attrs.Uint32()
 		case unix.RTA_MULTIPATH:
-			r.addHops(attrs.Bytes())
+			for _, hop := range Hops(attrs.Bytes()) {
+				r.Interfaces = append(r.Interfaces, int(hop.Interface()))
+				r.Gateway = r.Gateway || hop.hasGateway()
+			}
 		}
 	}
 	return r, attrs.Err()
-}
-
-// addHops takes a row of struct rtnexthop. Those that have a gateway are followed by attributes.
-func (r *Route) addHops(b []byte) {
-	for len(b) >= unix.SizeofRtNexthop {
-		length := int(binary.NativeEndian.Uint16(b))
-		if length < unix.SizeofRtNexthop || length > len(b) {
-			return
-		}
-		r.Interfaces = append(r.Interfaces, int(binary.NativeEndian.Uint32(b[4:])))
-		r.Gateway = r.Gateway || length > unix.SizeofRtNexthop
-		b = b[length:]
-	}
 }

@@ -8,6 +8,8 @@ import (
 
 	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
+
+	kernelroute "rdmad/internal/kernel/route"
 )
 
 // rtaNextHopID is RTA_NH_ID, by which a route names a next hop object.
@@ -58,27 +60,13 @@ func (r route) links() []uint32 {
 		links = append(links, r.attrs.uint32(unix.RTA_OIF))
 	}
 	for _, hop := range r.hops() {
-		links = append(links, binary.NativeEndian.Uint32(hop[hopIndexOffset:]))
+		links = append(links, hop.Interface())
 	}
 	return links
 }
 
-// Offsets in a struct rtnexthop.
-const (
-	hopFlagsOffset = 2
-	hopIndexOffset = 4
-)
-
-// hops returns each struct rtnexthop of a multipath route. They share r's memory.
-func (r route) hops() [][]byte {
-	var hops [][]byte
-	for rest := r.attrs.bytes(unix.RTA_MULTIPATH); len(rest) >= unix.SizeofRtNexthop; {
-		size := max(int(binary.NativeEndian.Uint16(rest)), unix.SizeofRtNexthop)
-		hops = append(hops, rest[:unix.SizeofRtNexthop])
-		rest = rest[min(size, len(rest)):]
-	}
-	return hops
-}
+// hops returns those of a multipath route. They share r's memory.
+func (r route) hops() []kernelroute.Hop { return kernelroute.Hops(r.attrs.bytes(unix.RTA_MULTIPATH)) }
 
 // secondsLeft returns how long r has to live, or 0 if it does not expire.
 func (r route) secondsLeft() uint32 {
@@ -120,7 +108,7 @@ func (r route) addRequest() netlink.Message {
 	// The other flags tell of the link's state, and the kernel rejects them.
 	r.header.Flags &= unix.RTNH_F_ONLINK
 	for _, hop := range r.hops() {
-		hop[hopFlagsOffset] &= unix.RTNH_F_ONLINK
+		hop.KeepFlags(unix.RTNH_F_ONLINK)
 	}
 	if seconds := r.secondsLeft(); seconds > 0 {
 		expires := netlink.Attribute{Type: unix.RTA_EXPIRES, Data: binary.NativeEndian.AppendUint32(nil, seconds)}
