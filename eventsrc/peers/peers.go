@@ -176,10 +176,6 @@ func (s *Source) gidChanged(id peer.PortID, path *qp.Path) bool {
 	if path == nil || !path.SourceGID.IsValid() || path.PeerLID != 0 {
 		return false
 	}
-	for _, d := range s.inv.View().Devices {
-		if d.Index == id.Device {
-			return s.system.readGID(d.Name, id.Port, path.SourceGIDIndex) != path.SourceGID
-		}
-	}
-	return false
+	d, present := s.inv.ByIndex(id.Device)
+	return present && s.system.readGID(d.Name, id.Port, path.SourceGIDIndex) != path.SourceGID
 }

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
-	"slices"
 	"time"
 	"unsafe"
 
@@ -241,7 +240,7 @@ func (d *decoder) reportQueueEvent(r *bpfRecord) {
 	if !known || d.isRepeat(r) {
 		return
 	}
-	device, watched := deviceByIndex(d.inv, r.Device)
+	device, watched := d.inv.ByIndex(r.Device)
 	if !watched {
 		return
 	}
@@ -290,13 +289,4 @@ func remember[K comparable, V any](cache *map[K]V, key K, value V) {
 		*cache = map[K]V{}
 	}
 	(*cache)[key] = value
-}
-
-func deviceByIndex(inv *inventory.Inventory, index uint32) (inventory.Device, bool) {
-	devices := inv.View().Devices
-	i := slices.IndexFunc(devices, func(d inventory.Device) bool { return d.Index == index })
-	if i < 0 {
-		return inventory.Device{}, false
-	}
-	return devices[i], true
 }

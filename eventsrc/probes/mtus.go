@@ -48,7 +48,7 @@ func (m *portMTUs) of(device, number uint32, now uint64) *portMTU {
 
 func (m *portMTUs) read(device, number uint32) portMTU {
 	port := portMTU{device: device, number: number}
-	d, _ := deviceByIndex(m.inv, device)
+	d, _ := m.inv.ByIndex(device)
 	p, present := d.Port(int(number))
 	if !present || p.Transport != inventory.RoCE || p.Netdev == "" {
 		return port

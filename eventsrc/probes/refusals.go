@@ -93,7 +93,7 @@ func (d *decoder) decodeRefusal(r *bpfRecord) {
 	}
 	var subject event.Subject
 	if bpfRefusal(r.Code) == bpfRefusalREFUSAL_EXHAUSTED {
-		device, _ := deviceByIndex(d.inv, r.Device)
+		device, _ := d.inv.ByIndex(r.Device)
 		subject = device.Subject(0)
 	}
 	d.reportRefusal(r, event.Event{Subject: subject}, refusalOf(bpfRefusal(r.Code), r.Number))

@@ -131,7 +131,7 @@ func (ss *session) flush(device uint32) qp.Coverage {
 	if ss.drain() != nil {
 		return qp.Coverage{}
 	}
-	d, _ := deviceByIndex(ss.source.inv, device)
+	d, _ := ss.source.inv.ByIndex(device)
 	ss.mu.Lock()
 	defer ss.mu.Unlock()
 	return ss.history.coverage(d.Driver)

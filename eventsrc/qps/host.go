@@ -3,8 +3,6 @@ package qps
 import (
 	"context"
 	"os"
-	"strconv"
-	"strings"
 	"time"
 
 	"rdmad/event"
@@ -55,25 +53,12 @@ func (linux) registered(d *inventory.Device) time.Time {
 }
 
 func (linux) portActive(d *inventory.Device, port int) bool {
-	state, _ := sysfs.Root.Port(d.Name, port).Text("state") // A port that cannot be read is not active.
-	return strings.HasSuffix(state, ": "+string(inventory.PortActive))
+	return inventory.ParsePortState(sysfs.Root.Port(d.Name, port).Value("state")) == inventory.PortActive
 }
 
 func (linux) ownerOf(tid int) event.Owner { return inventory.OwnerOf(tid) }
 
-func (linux) exited(owner *event.Owner) bool {
-	// Fields of /proc/PID/stat, counted from the one after the name.
-	const flagsField, birthField = 6, 19
-	const pfExiting = 0x4
-	stat, _ := os.ReadFile("/proc/" + strconv.Itoa(owner.PID) + "/stat")
-	fields := strings.Fields(string(stat[strings.LastIndexByte(string(stat), ')')+1:]))
-	if len(fields) <= birthField {
-		return true
-	}
-	flags, _ := strconv.ParseUint(fields[flagsField], 10, 64)
-	reused := owner.Birth != 0 && fields[birthField] != strconv.FormatUint(owner.Birth, 10)
-	return flags&pfExiting != 0 || reused
-}
+func (linux) exited(owner *event.Owner) bool { return inventory.Processes.Exited(owner) }
 
 // An ownerCache names each owner once. Ids get reused, so it serves one pass over the QPs only.
 type ownerCache struct {
