@@ -43,10 +43,16 @@ func BenchmarkIrrelevantLogLine(b *testing.B) {
 		return 1000 * millis(busy.cpu-idle.cpu) / float64(lines)
 	}
 	const what = "CPU per irrelevant log line"
-	ours := perLine(contendRdmad(b, ""))
-	compare(what, "µs", ours, "least reader", perLine(contend(b, "leastkmsg", "Fatal error")), 2)
+	// One flood's cost varies by a quarter, so the two take turns.
+	var ours, least []float64
+	for range 5 {
+		ours = append(ours, perLine(contendRdmad(b, "")))
+		least = append(least, perLine(contend(b, "leastkmsg", "Fatal error")))
+	}
+	compare(what, "µs", median(ours), "least reader", median(least), 2)
+	state("The same, by round", "%.1f; least reader: %.1f", ours, least)
 	if peer := contendPeer(b); peer != nil {
-		compare(what, "µs", ours, "node-problem-detector", perLine(peer), 1.0/3)
+		compare(what, "µs", median(ours), "node-problem-detector", perLine(peer), 1.0/3)
 	}
 }
 

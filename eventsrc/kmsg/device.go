@@ -31,7 +31,18 @@ type device struct {
 	// firstLive is live's first record, from when it is read until it is handed out.
 	firstLive *klog.Record
 
-	oldBuffer, liveBuffer [maxRecord]byte
+	// batch holds the results of the latest reads of live, of which taken have been handed out.
+	batch []result
+	taken int
+
+	oldBuffer  [maxRecord]byte
+	liveBuffer [2 * maxRecord]byte
+}
+
+// A result is what one read gave.
+type result struct {
+	data []byte
+	err  error
 }
 
 func openDevice() (ring, error) {
@@ -93,8 +104,38 @@ func (d *device) read() (klog.Record, error) {
 		d.firstLive = nil
 		return *first, nil
 	}
-	n, err := d.live.Read(d.liveBuffer[:])
-	return parse(d.liveBuffer[:n], err)
+	if d.taken == len(d.batch) {
+		if err := d.readBatch(); err != nil {
+			return parse(nil, err)
+		}
+	}
+	next := d.batch[d.taken]
+	d.taken++
+	return parse(next.data, next.err)
+}
+
+// readBatch waits for a record, and takes with it those that have come too, as far as there
+// is room. The kernel gives one to a read, and drivers log in bursts.
+func (d *device) readBatch() error {
+	d.batch, d.taken = d.batch[:0], 0
+	conn, err := d.live.SyscallConn()
+	if err != nil {
+		return err
+	}
+	return conn.Read(func(fd uintptr) (done bool) {
+		for free := d.liveBuffer[:]; len(free) >= maxRecord; {
+			n, err := unix.Read(int(fd), free)
+			if n <= 0 {
+				if !errors.Is(err, unix.EAGAIN) {
+					d.batch = append(d.batch, result{err: err})
+				}
+				break
+			}
+			d.batch = append(d.batch, result{data: free[:n]})
+			free = free[n:]
+		}
+		return len(d.batch) > 0
+	})
 }
 
 func (d *device) Close() error { return errors.Join(d.old.Close(), d.live.Close()) }
