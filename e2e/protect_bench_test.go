@@ -21,9 +21,8 @@ func testProtectLatency(t *testing.T, c *cluster) {
 	for _, size := range []struct{ qps, outages int }{{1, 11}, {10, 5}, {100, 3}, {1000, 1}} {
 		t.Run(fmt.Sprint("Resume", size.qps), func(t *testing.T) { benchResume(t, c, size.qps, size.outages) })
 	}
-	// 128 is the depth of perftest's send queue, and less than NCCL's and UCX's.
-	for _, size := range []struct{ qps, depth int }{{100, 128}, {1000, 128}, {1000, 1}} {
-		t.Run(fmt.Sprintf("Connect%dx%d", size.qps, size.depth), func(t *testing.T) { benchConnect(t, c, size.qps, size.depth) })
+	for _, qps := range []int{10, 100, 1000} {
+		t.Run(fmt.Sprint("Connect", qps), func(t *testing.T) { benchConnect(t, c, qps) })
 	}
 	for _, connections := range []int{10, 200} {
 		t.Run(fmt.Sprint("ConnectCM", connections), func(t *testing.T) { benchConnectCM(t, c, connections) })
@@ -58,29 +57,44 @@ func benchResume(t *testing.T, c *cluster, qps, outages int) {
 	t.Logf("%d QPs: %s", qps, spread(delays, "ms"))
 }
 
-// alternate takes samples with and without protection in turn.
-func alternate(t *testing.T, sample func(t *testing.T, prefix string)) {
+// compareProtected takes samples without and with protection in turn, and prints them. It
+// takes their ratios in pairs, which cancels a host's drift.
+func compareProtected(t *testing.T, unit string, sample func(t *testing.T, prefix string) float64) {
 	t.Helper()
-	for range 11 {
-		for _, prefix := range []string{"", protected} {
-			t.Run(prefix, func(t *testing.T) { sample(t, prefix) })
-		}
+	var bare, guarded, ratios []float64
+	pairs := 21
+	if *long {
+		pairs = 63
 	}
+	for i := range pairs {
+		t.Run("bare", func(t *testing.T) { bare = append(bare, sample(t, "")) })
+		t.Run("protected", func(t *testing.T) { guarded = append(guarded, sample(t, protected)) })
+		if t.Failed() {
+			return
+		}
+		ratios = append(ratios, guarded[i]/bare[i])
+	}
+	t.Logf("bare: %s; protected: %s; ratio: %s", spread(bare, unit), spread(guarded, unit), spread(ratios, "times"))
+}
+
+// fixAddresses has programs load at the same addresses each time. Otherwise QEMU translates
+// their code anew in every process, which takes longer than a few connections do.
+func (c *cluster) fixAddresses(t *testing.T) {
+	t.Helper()
+	c.each(t, "sysctl kernel.randomize_va_space=0")
+	t.Cleanup(func() { c.each(t, "sysctl kernel.randomize_va_space=2") })
 }
 
 // benchConnect times only the calls that make and move QPs, with nothing of a handshake.
-func benchConnect(t *testing.T, c *cluster, qps, depth int) {
-	wall, thread := map[string][]float64{}, map[string][]float64{}
-	alternate(t, func(t *testing.T, prefix string) {
-		x := c.startRounds(t, fmt.Sprint("pulse ", depth), qps, prefix, prefix)
-		var byClock, ofThread float64
-		_, err := fmt.Sscan(call[string](t, c.nodes[2], "Read", fmt.Sprint("/run/pulse.", x.port)), &byClock, &ofThread)
+func benchConnect(t *testing.T, c *cluster, qps int) {
+	c.fixAddresses(t)
+	compareProtected(t, "µs", func(t *testing.T, prefix string) float64 {
+		x := c.startRounds(t, "pulse 128", qps, prefix, prefix) // That is the depth of perftest's send queue.
+		var seconds float64
+		_, err := fmt.Sscan(call[string](t, c.nodes[2], "Read", fmt.Sprint("/run/pulse.", x.port)), &seconds)
 		check(t, err)
-		wall[prefix] = append(wall[prefix], byClock*1e6/float64(qps))
-		thread[prefix] = append(thread[prefix], ofThread*1e6/float64(qps))
+		return seconds * 1e6 / float64(qps)
 	})
-	t.Logf("a QP by the clock: bare %s, protected %s", spread(wall[""], "µs"), spread(wall[protected], "µs"))
-	t.Logf("in the thread's time: bare %s, protected %s", spread(thread[""], "µs"), spread(thread[protected], "µs"))
 }
 
 // cmtimeSetup matches the milliseconds that all connections took for a step of their setup.
@@ -88,9 +102,9 @@ var cmtimeSetup = regexp.MustCompile(`(?m)^(?:create id|resolve addr|resolve rou
 
 // benchConnectCM times whole connections through rdma_cm, with rdma-core's own benchmark.
 func benchConnectCM(t *testing.T, c *cluster, connections int) {
-	samples := map[string][]float64{}
+	c.fixAddresses(t)
 	host := c.nodes[1].port(protectRail).IP()
-	alternate(t, func(t *testing.T, prefix string) {
+	compareProtected(t, "µs", func(t *testing.T, prefix string) float64 {
 		_, client := c.startPair(t, prefix+" cmtime -p {port}", "-b "+host, fmt.Sprintf("-s %s -c %d", host, connections))
 		client.wait(t, time.Minute)
 		steps := cmtimeSetup.FindAllStringSubmatch(client.output(t), -1)
@@ -103,18 +117,14 @@ func benchConnectCM(t *testing.T, c *cluster, connections int) {
 			check(t, err)
 			total += millis
 		}
-		samples[prefix] = append(samples[prefix], total*1000/float64(connections))
+		return total * 1000 / float64(connections)
 	})
-	if !t.Failed() {
-		t.Logf("a connection: bare %s, protected %s", spread(samples[""], "µs"), spread(samples[protected], "µs"))
-	}
 }
 
 // benchPerftest compares a column of a program's result, counting from 0.
 func benchPerftest(t *testing.T, c *cluster, program string, column int, unit string) {
 	result := regexp.MustCompile(fmt.Sprintf(`(?m)^(?:\s+[\d.]+){%d}\s+([\d.]+)`, column))
-	samples := map[string][]float64{}
-	alternate(t, func(t *testing.T, prefix string) {
+	compareProtected(t, unit, func(t *testing.T, prefix string) float64 {
 		command := fmt.Sprintf("%s -d rail%d -x 1 -F -p {port} ", program, protectRail)
 		_, client := c.startPair(t, prefix, command, command+c.nodes[1].port(fabric.Rails).IP())
 		client.wait(t, time.Minute)
@@ -124,9 +134,6 @@ func benchPerftest(t *testing.T, c *cluster, program string, column int, unit st
 		}
 		value, err := strconv.ParseFloat(match[1], 64)
 		check(t, err)
-		samples[prefix] = append(samples[prefix], value)
+		return value
 	})
-	if !t.Failed() {
-		t.Logf("%s: bare %s, protected %s", program, spread(samples[""], unit), spread(samples[protected], unit))
-	}
 }

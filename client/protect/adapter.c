@@ -110,9 +110,7 @@ static int flush_queue(struct qp *q, struct queue *queue)
 {
 	if (!queue->max_wr)
 		return 0;
-	int64_t deadline = now_ms() + FLUSH_MS;
-	for (unsigned waits = 0;; back_off(&waits)) {
-		bool late = now_ms() > deadline;
+	for (struct deadline d = deadline_in(FLUSH_MS); may_try(&d);) {
 		drain_cqs(q);
 		lock(&queue->cq->lock);
 		enum marker marker = queue->marker;
@@ -122,12 +120,11 @@ static int flush_queue(struct qp *q, struct queue *queue)
 		unlock(&queue->cq->lock);
 		if (marker == MARKER_SEEN)
 			return 0;
-		if (late)
-			return ETIMEDOUT;
 		// A software device looks at its receive queue only when it enters ERR.
 		if (posts && queue == &q->recv)
 			adapter_move(q, IBV_QPS_ERR);
 	}
+	return ETIMEDOUT;
 }
 
 int adapter_flush(struct qp *q)

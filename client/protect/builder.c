@@ -21,7 +21,7 @@ static struct qp *begin(struct ibv_qp_ex *ex, struct request *fields)
 	struct qp *q = record_of(ex);
 	if (q->send.posting == PASSING || q->batch.error)
 		return q;
-	if (is_full(&q->send, relaxed(q->send.tail) + q->batch.size)) {
+	if (!claim_request(&q->send, relaxed(q->send.tail) + q->batch.size)) {
 		q->batch.error = ENOMEM;
 		return q;
 	}

@@ -4,8 +4,7 @@
 
 const char own_fault[] = "it failed with an error that is not the path's";
 
-// Sets a queue's limits, and returns the bytes that its ring takes.
-static size_t plan_ring(struct queue *queue, uint32_t max_wr, uint32_t max_sge, size_t max_inline)
+static void set_limits(struct queue *queue, uint32_t max_wr, uint32_t max_sge, size_t max_inline)
 {
 	size_t data = MAX(max_sge * sizeof(struct ibv_sge), (max_inline + 7) / 8 * 8);
 	queue->max_wr = max_wr;
@@ -14,24 +13,20 @@ static size_t plan_ring(struct queue *queue, uint32_t max_wr, uint32_t max_sge, 
 	// The ring is longer than the provider's queue, which therefore is the one to refuse a post.
 	while (queue->mask < max_wr)
 		queue->mask = 2 * queue->mask + 1;
-	return ((size_t)queue->mask + 1) * queue->stride;
 }
 
-bool log_create(struct qp *q, const struct ibv_qp_cap *cap)
+void log_set_limits(struct qp *q, const struct ibv_qp_cap *cap)
 {
-	size_t sends = plan_ring(&q->send, cap->max_send_wr, cap->max_send_sge, cap->max_inline_data);
-	size_t receives = q->ibv->srq ? 0 : plan_ring(&q->recv, cap->max_recv_wr, cap->max_recv_sge, 0);
 	q->max_inline = cap->max_inline_data;
-	q->send.ring = malloc(sends + receives);
-	if (!q->send.ring)
-		return false;
-	q->recv.ring = q->send.ring + sends;
-	return true;
+	set_limits(&q->send, cap->max_send_wr, cap->max_send_sge, cap->max_inline_data);
+	if (!q->ibv->srq)
+		set_limits(&q->recv, cap->max_recv_wr, cap->max_recv_sge, 0);
 }
 
 void log_free(struct qp *q)
 {
 	free(q->send.ring);
+	free(q->recv.ring);
 }
 
 static void lock_queues(struct qp *q)

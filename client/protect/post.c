@@ -62,7 +62,8 @@ __attribute__((always_inline)) static inline int log_sends(struct qp *q, struct 
 	uint32_t tail = relaxed(q->send.tail);
 	int error = 0;
 	for (; *wr; *wr = (*wr)->next, tail++) {
-		error = is_full(&q->send, tail) ? ENOMEM : log_send(q, request_at(&q->send, tail), *wr);
+		struct request *r = claim_request(&q->send, tail);
+		error = r ? log_send(q, r, *wr) : ENOMEM;
 		if (unlikely(error))
 			break;
 	}
@@ -75,8 +76,8 @@ static inline int log_receives(struct queue *queue, struct ibv_recv_wr **wr)
 	uint32_t tail = relaxed(queue->tail);
 	int error = 0;
 	for (; *wr; *wr = (*wr)->next, tail++) {
-		struct request *r = request_at(queue, tail);
-		error = is_full(queue, tail) ? ENOMEM : log_sges(queue, r, (*wr)->sg_list, (size_t)(*wr)->num_sge);
+		struct request *r = claim_request(queue, tail);
+		error = r ? log_sges(queue, r, (*wr)->sg_list, (size_t)(*wr)->num_sge) : ENOMEM;
 		if (unlikely(error))
 			break;
 		r->wr_id = (*wr)->wr_id;

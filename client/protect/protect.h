@@ -67,6 +67,29 @@ static inline int64_t earliest(int64_t a, int64_t b)
 	return a && b ? MIN(a, b) : MAX(a, b);
 }
 
+// A deadline bounds a loop that polls: for (struct deadline d = deadline_in(ms); may_try(&d);)
+struct deadline {
+	int64_t at;
+	unsigned waits;
+	enum { FIRST_TRY, LATER_TRY, NO_TRY } next;
+};
+
+static inline struct deadline deadline_in(int64_t ms)
+{
+	return (struct deadline){.at = now_ms() + ms};
+}
+
+// Backs off between tries. The last one begins after the deadline, so a thread that was held up misses nothing.
+static inline bool may_try(struct deadline *d)
+{
+	if (d->next == NO_TRY)
+		return false;
+	if (d->next == LATER_TRY)
+		back_off(&d->waits);
+	d->next = now_ms() > d->at ? NO_TRY : LATER_TRY;
+	return true;
+}
+
 // A mutex would cost the data path twice as much.
 typedef atomic_bool spinlock;
 
@@ -106,10 +129,13 @@ void load_real(void);
 
 // A table maps keys other than 0 to records. Readers take no lock, so nodes are reused and
 // never freed. Writers hold the agent's lock.
-enum { TABLE_BITS = 14 };
+//
+// A prime number of buckets spreads keys of any stride, and keeps close keys close. So a process
+// with few QPs touches few of a table's pages.
+enum { TABLE_BUCKETS = 16381 };
 
 struct table {
-	_Atomic(struct node *) buckets[1 << TABLE_BITS];
+	_Atomic(struct node *) buckets[TABLE_BUCKETS];
 };
 
 struct node {
@@ -118,17 +144,19 @@ struct node {
 	struct node *next;
 };
 
-// objects has the records of contexts, CQs, SRQs and QPs by address, and numbers has QPs by qp_id.
+// objects has the records of contexts, CQs, SRQs and QPs by object_key, and numbers has QPs by qp_id.
 extern struct table objects, numbers;
 
-static inline size_t hash(uint64_t key, unsigned bits)
+static inline uint64_t object_key(const void *object)
 {
-	return (size_t)(key * UINT64_C(0x9e3779b97f4a7c15) >> (64 - bits));
+	enum { LEAST_SIZE = 64 };
+	_Static_assert(sizeof(struct ibv_srq) >= LEAST_SIZE, "the smallest objects must not share a key");
+	return (uintptr_t)object / LEAST_SIZE;
 }
 
 static inline _Atomic(struct node *) *table_bucket(struct table *t, uint64_t key)
 {
-	return &t->buckets[hash(key, TABLE_BITS)];
+	return &t->buckets[key % TABLE_BUCKETS];
 }
 
 static inline void *table_find(struct table *t, uint64_t key)
@@ -141,7 +169,7 @@ static inline void *table_find(struct table *t, uint64_t key)
 
 static inline void *record_of(const void *object)
 {
-	return table_find(&objects, (uintptr_t)object);
+	return table_find(&objects, object_key(object));
 }
 
 // Returns false if there is no memory.
@@ -256,6 +284,7 @@ struct queue {
 	_Atomic uint32_t tail;
 	// posted is where the deferred requests begin.
 	uint32_t posted;
+	// ring is NULL until the first post, since many queues never get one.
 	char *ring;
 	uint32_t mask, stride;
 	uint32_t max_wr, max_sge;
@@ -409,10 +438,16 @@ static inline struct request *request_at(const struct queue *queue, uint32_t ind
 
 #define FOR_REQUESTS(i, queue, end) for (uint32_t i = relaxed((queue)->head); i != (end); i++)
 
-// Deferred requests must fit the provider's queue later.
-static inline bool is_full(const struct queue *queue, uint32_t tail)
+// Returns the place for a new request, or NULL if there is no room. The caller holds the queue's lock.
+static inline struct request *claim_request(struct queue *queue, uint32_t index)
 {
-	return tail - acquire(queue->head) >= (queue->posting == DEFERRING ? queue->max_wr : queue->mask + 1);
+	// Deferred requests must fit the provider's queue later.
+	uint32_t room = queue->posting == DEFERRING ? queue->max_wr : queue->mask + 1;
+	if (unlikely(index - acquire(queue->head) >= room))
+		return NULL;
+	if (unlikely(!queue->ring))
+		queue->ring = malloc(((size_t)queue->mask + 1) * queue->stride);
+	return queue->ring ? request_at(queue, index) : NULL;
 }
 
 static inline bool is_replaying(struct qp *q)
@@ -511,7 +546,7 @@ int64_t wake_run(void);
 
 extern const char own_fault[];
 
-bool log_create(struct qp *q, const struct ibv_qp_cap *cap);
+void log_set_limits(struct qp *q, const struct ibv_qp_cap *cap);
 void log_free(struct qp *q);
 // Empties the logs, and starts logging.
 void log_start(struct qp *q);

@@ -73,14 +73,13 @@ static bool move(struct trial *t, enum ibv_qp_state state)
 
 static bool completes(struct trial *t, enum ibv_wc_status status)
 {
-	int64_t deadline = now_ms() + TIMEOUT_MS;
-	for (unsigned waits = 0;; back_off(&waits)) {
-		bool late = now_ms() > deadline;
+	for (struct deadline d = deadline_in(TIMEOUT_MS); may_try(&d);) {
 		struct ibv_wc wc;
 		int polled = t->device->ops.poll_cq(t->cq, 1, &wc);
-		if (polled || late)
+		if (polled)
 			return polled > 0 && wc.status == status;
 	}
+	return false;
 }
 
 // Reports whether a QP that has only been in INIT flushes a receive, as wake.c needs.

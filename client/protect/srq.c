@@ -16,6 +16,11 @@ struct shared_receive {
 
 enum { AMBIGUOUS = -1 };
 
+static size_t hash(uint64_t key, unsigned bits)
+{
+	return (size_t)(key * UINT64_C(0x9e3779b97f4a7c15) >> (64 - bits));
+}
+
 // Returns the link that points to the entry of wr_id, or else the NULL that ends its chain.
 static struct shared_receive **find(struct srq *srq, uint64_t wr_id)
 {

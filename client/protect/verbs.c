@@ -45,7 +45,7 @@ static void adopt_context(struct ibv_context *context, struct verbs_context *ext
 		.context = context, .serial = ++serial, .ops = context->ops, .lockless = is_single_threaded(),
 		.create_cq_ex = extended->create_cq_ex, .create_qp_ex = extended->create_qp_ex, .alloc_td = extended->alloc_td,
 	};
-	if (!table_put(&objects, (uintptr_t)context, device)) {
+	if (!table_put(&objects, object_key(context), device)) {
 		free(device);
 		return;
 	}
@@ -89,7 +89,7 @@ EXPORT int ibv_close_device(struct ibv_context *context)
 			forget_srq(LIST_FIRST(&device->srqs));
 		while (!LIST_EMPTY(&device->cqs))
 			forget_cq(LIST_FIRST(&device->cqs));
-		table_remove(&objects, (uintptr_t)context, device);
+		table_remove(&objects, object_key(context), device);
 		agent_unlock();
 		free(device);
 	}
@@ -109,7 +109,7 @@ static bool adopt_cq(struct ibv_cq *ibv)
 	cq->ibv = ibv;
 	cq->device = device;
 	agent_lock();
-	bool adopted = table_put(&objects, (uintptr_t)ibv, cq);
+	bool adopted = table_put(&objects, object_key(ibv), cq);
 	if (adopted)
 		LIST_INSERT_HEAD(&device->cqs, cq, of_device);
 	agent_unlock();
@@ -120,7 +120,7 @@ static bool adopt_cq(struct ibv_cq *ibv)
 
 static void forget_cq(struct cq *cq)
 {
-	table_remove(&objects, (uintptr_t)cq->ibv, cq);
+	table_remove(&objects, object_key(cq->ibv), cq);
 	wake_cancel(cq);
 	LIST_REMOVE(cq, of_device);
 	free(cq->backlog.items);
@@ -163,7 +163,7 @@ EXPORT int ibv_destroy_cq(struct ibv_cq *ibv)
 	// The record goes first, since another thread may be given the same address at once.
 	bool leaves = cq && !cq->users;
 	if (leaves) {
-		table_remove(&objects, (uintptr_t)ibv, cq);
+		table_remove(&objects, object_key(ibv), cq);
 		wake_cancel(cq);
 	}
 	agent_unlock();
@@ -171,7 +171,7 @@ EXPORT int ibv_destroy_cq(struct ibv_cq *ibv)
 	if (leaves) {
 		agent_lock();
 		if (error)
-			table_put(&objects, (uintptr_t)ibv, cq);
+			table_put(&objects, object_key(ibv), cq);
 		else
 			forget_cq(cq);
 		agent_unlock();
@@ -183,7 +183,7 @@ EXPORT int ibv_destroy_cq(struct ibv_cq *ibv)
 
 static void forget_srq(struct srq *srq)
 {
-	table_remove(&objects, (uintptr_t)srq->ibv, srq);
+	table_remove(&objects, object_key(srq->ibv), srq);
 	LIST_REMOVE(srq, of_device);
 	srq_free(srq);
 }
@@ -198,7 +198,7 @@ EXPORT struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_att
 		return ibv;
 	agent_lock();
 	LIST_INSERT_HEAD(&device->srqs, srq, of_device);
-	if (!table_put(&objects, (uintptr_t)ibv, srq))
+	if (!table_put(&objects, object_key(ibv), srq))
 		forget_srq(srq);
 	agent_unlock();
 	return ibv;
@@ -211,14 +211,14 @@ EXPORT int ibv_destroy_srq(struct ibv_srq *ibv)
 	if (!srq)
 		return real.destroy_srq(ibv);
 	agent_lock();
-	table_remove(&objects, (uintptr_t)ibv, srq);
+	table_remove(&objects, object_key(ibv), srq);
 	agent_unlock();
 	int error = real.destroy_srq(ibv);
 	agent_lock();
 	if (error) {
 		// An SRQ that is still in use may have been posted to meanwhile.
 		srq_distrust(srq);
-		table_put(&objects, (uintptr_t)ibv, srq);
+		table_put(&objects, object_key(ibv), srq);
 	} else {
 		forget_srq(srq);
 	}
@@ -274,8 +274,9 @@ static void join_cqs(struct qp *q)
 static const char *start_logging(struct qp *q, const struct ibv_qp_init_attr_ex *attr)
 {
 	bool builds = attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
-	if (!log_create(q, &attr->cap) || (builds && !builder_attach(q, (struct ibv_qp_ex *)q->ibv)))
+	if (builds && !builder_attach(q, (struct ibv_qp_ex *)q->ibv))
 		return "there was no memory for its log";
+	log_set_limits(q, &attr->cap);
 	q->all_signalled = attr->sq_sig_all ? SIGNALLED : 0;
 	q->srq = q->ibv->srq ? record_of(q->ibv->srq) : NULL;
 	q->send.cq->demand += q->send.max_wr;
@@ -295,7 +296,7 @@ static struct qp *adopt_qp(struct ibv_qp *qp, const struct ibv_qp_init_attr_ex *
 	agent_lock();
 	LIST_INSERT_HEAD(&device->qps, q, of_device);
 	q->unfit = unfit(device, qp, attr);
-	if (table_put(&objects, (uintptr_t)qp, q)) {
+	if (table_put(&objects, object_key(qp), q)) {
 		join_cqs(q);
 		if (!q->unfit)
 			q->unfit = start_logging(q, attr);
@@ -320,7 +321,7 @@ static void disconnect_qp(struct qp *q)
 // Takes a QP out of the tables, and returns once no poller can be looking at it.
 static void unlist_qp(struct qp *q)
 {
-	table_remove(&objects, (uintptr_t)q->ibv, q);
+	table_remove(&objects, object_key(q->ibv), q);
 	table_remove(&numbers, q->id, q);
 	if (q->send.cq) {
 		lock_cqs(q);
@@ -386,7 +387,7 @@ EXPORT int ibv_destroy_qp(struct ibv_qp *qp)
 	int error = real.destroy_qp(qp);
 	agent_lock();
 	if (error)
-		table_put(&objects, (uintptr_t)qp, q);
+		table_put(&objects, object_key(qp), q);
 	else
 		free_qp(q);
 	agent_unlock();

@@ -80,18 +80,15 @@ static void pause_waking(void)
 
 static bool await_marker(struct cq *cq)
 {
-	int64_t deadline = now_ms() + FLUSH_MS;
 	int drained = 0;
-	for (unsigned waits = 0;; back_off(&waits)) {
-		bool late = now_ms() > deadline;
+	for (struct deadline d = deadline_in(FLUSH_MS); may_try(&d);) {
 		drained += drain_cq(cq);
 		if (drained > 1)
 			pause_waking();
 		if (acquire(cq->woken))
 			return true;
-		if (late)
-			return false;
 	}
+	return false;
 }
 
 // Returns false if it must be tried again.
