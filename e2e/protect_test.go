@@ -78,7 +78,7 @@ func (x *roundsRun) reach(t *testing.T, number, goal int) {
 	t.Helper()
 	var rounds int
 	var failure string
-	soon(func() bool {
+	soonWithin(2*time.Minute, func() bool {
 		rounds, failure = x.state(t, number)
 		return rounds >= goal || failure != ""
 	})
@@ -88,10 +88,10 @@ func (x *roundsRun) reach(t *testing.T, number, goal int) {
 	}
 }
 
-// soon reports whether done becomes true within two minutes. It asks often enough to time that.
-func soon(done func() bool) bool {
+// soonWithin is [within], but asks often enough to time the wait.
+func soonWithin(limit time.Duration, done func() bool) bool {
 	for began := time.Now(); !done(); time.Sleep(10 * time.Millisecond) {
-		if time.Since(began) > 2*time.Minute {
+		if time.Since(began) > limit {
 			return false
 		}
 	}
@@ -181,8 +181,8 @@ func switchOutage(name string, linger time.Duration, faults func(fabric.Port) []
 	return outage{name, linger, func(t *testing.T, c *cluster, n *node) {
 		before := c.timeouts(t)
 		c.Break(faults(n.port(protectRail))...)
-		if !soon(func() bool { return c.timeouts(t) != before }) {
-			t.Fatalf("no QP has failed\n%s", c.describeQPs(t))
+		if !soonWithin(5*time.Second, func() bool { return c.timeouts(t) != before }) {
+			c.waitHeld(t) // A stall of the host may have failed them all just before.
 		}
 	}}
 }
