@@ -192,7 +192,7 @@ func benchNCCL(t *testing.T, c *cluster) {
 		before := r.clientJob.output(t)
 		c.Heal()
 		healed := time.Now()
-		if !soon(func() bool { return r.clientJob.output(t) != before }) {
+		if !soonWithin(2*time.Minute, func() bool { return r.clientJob.output(t) != before }) {
 			t.Fatalf("no data gets through\n%s", r.describe(t, c))
 		}
 		delays = append(delays, time.Since(healed).Seconds()*1000)

@@ -6,8 +6,8 @@ strict := $(flags) -g -Wall -Wextra -Wpedantic -Wshadow -Werror
 
 headers := $(wildcard *.h test/*.h) ../c/reconnect.h
 sources := $(wildcard *.c)
-# The tests bring their own libibverbs, and all but one their own clock and daemon.
-core := $(filter-out real.c system.c,$(sources))
+# The tests bring their own libibverbs, and all but one their own clock, daemon and memory.
+core := $(filter-out real.c system.c pool.c,$(sources))
 model := test/adapter.c test/workload.c
 
 # The empty library stands in for the real one, which only has to be named.
@@ -28,13 +28,13 @@ test: $(OUT)/librdmad-protect.so $(OUT)/model-test $(OUT)/threads-test $(OUT)/lo
 $(OUT)/model-test: $(core) $(model) test/simulation.c test/model_test.c $(headers) | $(OUT)
 	$(CC) $(strict) -O1 -fsanitize=address,undefined -fno-sanitize-recover -o $@ $(filter %.c,$^)
 
-$(OUT)/threads-test: $(core) system.c $(model) test/threads_test.c $(headers) | $(OUT)
+$(OUT)/threads-test: $(core) system.c pool.c $(model) test/threads_test.c $(headers) | $(OUT)
 	$(CC) $(strict) -O1 -fsanitize=thread -o $@ $(filter %.c,$^)
 
 $(OUT)/load-test: test/load_test.c | $(OUT)
 	$(CC) $(strict) -o $@ $< -libverbs -ldl
 
-bench: $(core) system.c test/bench.c | $(OUT)
+bench: $(core) system.c pool.c test/bench.c | $(OUT)
 	$(CC) $(strict) -O2 -fPIC -fvisibility=hidden -o $(OUT)/bench $^ -libverbs
 	$(OUT)/bench
 

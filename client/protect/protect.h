@@ -10,6 +10,7 @@
 //   adapter.c   what a recovery does with the QP; selftest.c tries that on each adapter
 //   agent.c     runs recover.c for each QP that needs it
 //   system.c    the agent's thread, socket and clock; real.c finds libibverbs
+//   table.c     finds the record of an object; pool.c has the records' memory
 //
 // Locks are taken in this order: the agent's, a QP's send queue, its receive queue, CQs by
 // address, an SRQ. The data path never takes the agent's.
@@ -124,6 +125,18 @@ extern struct real {
 
 // Fills real, once.
 void load_real(void);
+
+// pool.c. The caller holds the agent's lock.
+
+// A pool hands out records of one size, which is at least a pointer's and at most a page's.
+struct pool {
+	size_t size;
+	struct spare *spares;
+};
+
+// Returns a record of zeros, or NULL if there is no memory.
+void *pool_take(struct pool *pool);
+void pool_return(struct pool *pool, void *record);
 
 // table.c
 
@@ -413,7 +426,8 @@ struct qp {
 	struct ibv_qp_ex *builder;
 	struct batch batch;
 
-	// The agent's lock guards the rest. unfit says why the QP is never logged, or is NULL.
+	// The agent's lock guards the rest, except the connection before RTR.
+	// unfit says why the QP is never logged, or is NULL.
 	const char *unfit;
 	struct connection connection;
 	struct recovery recovery;
@@ -501,7 +515,7 @@ void flush_send(struct qp *q, uint64_t wr_id);
 
 // srq.c
 
-// Returns NULL if there is no memory.
+// The caller of these two holds the agent's lock. srq_create returns NULL if there is no memory.
 struct srq *srq_create(struct device *device, struct ibv_srq *ibv, const struct ibv_srq_attr *attr);
 void srq_free(struct srq *srq);
 int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);
@@ -623,7 +637,7 @@ void agent_schedule(struct qp *q, int64_t due);
 int64_t agent_run(void);
 void agent_notice(const struct notice *notice);
 void agent_connected(void);
-// These go around fork, and touch no record: after ibv_fork_init, a child may lack the pages that they are in.
+// These go around fork. They leave the records to the child's first use, since most children only exec.
 void agent_before_fork(void);
 void agent_after_fork_in_child(void);
 

@@ -70,7 +70,11 @@ static void load(void)
 void load_real(void)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	static atomic_bool loaded; // It spares each verb a call into the C library.
+	if (acquire(loaded))
+		return;
 	pthread_once(&once, load);
+	release(loaded, true);
 }
 
 // Returns this library's function if the handle leads to the one that it replaces, and otherwise NULL.

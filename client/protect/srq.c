@@ -16,6 +16,8 @@ struct shared_receive {
 
 enum { AMBIGUOUS = -1 };
 
+static struct pool srqs = {.size = sizeof(struct srq)};
+
 static size_t hash(uint64_t key, unsigned bits)
 {
 	return (size_t)(key * UINT64_C(0x9e3779b97f4a7c15) >> (64 - bits));
@@ -124,7 +126,7 @@ void srq_distrust(struct srq *srq)
 
 struct srq *srq_create(struct device *device, struct ibv_srq *ibv, const struct ibv_srq_attr *attr)
 {
-	struct srq *srq = calloc(1, sizeof(*srq));
+	struct srq *srq = pool_take(&srqs);
 	if (!srq)
 		return NULL;
 	srq->ibv = ibv;
@@ -147,5 +149,5 @@ void srq_free(struct srq *srq)
 {
 	free(srq->buckets);
 	free(srq->entries);
-	free(srq);
+	pool_return(&srqs, srq);
 }

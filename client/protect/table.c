@@ -2,6 +2,7 @@
 #include "protect.h"
 
 struct table objects, numbers;
+static struct pool nodes = {.size = sizeof(struct node)};
 
 static struct node *find_node(struct node *n, uint64_t key)
 {
@@ -17,7 +18,7 @@ bool table_put(struct table *t, uint64_t key, void *value)
 	if (!n)
 		n = find_node(relaxed(*bucket), 0);
 	if (!n) {
-		n = calloc(1, sizeof(*n));
+		n = pool_take(&nodes);
 		if (!n)
 			return false;
 		n->next = relaxed(*bucket);

@@ -4,6 +4,10 @@
 
 #include <fcntl.h>
 
+static struct pool devices = {.size = sizeof(struct device)};
+static struct pool cqs = {.size = sizeof(struct cq)};
+static struct pool qps = {.size = sizeof(struct qp)};
+
 // Contexts
 
 static struct ibv_cq_ex *create_cq_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr);
@@ -38,7 +42,7 @@ static bool is_single_threaded(void)
 static void adopt_context(struct ibv_context *context, struct verbs_context *extended)
 {
 	static uint32_t serial;
-	struct device *device = calloc(1, sizeof(*device));
+	struct device *device = pool_take(&devices);
 	if (!device)
 		return;
 	*device = (struct device){
@@ -46,7 +50,7 @@ static void adopt_context(struct ibv_context *context, struct verbs_context *ext
 		.create_cq_ex = extended->create_cq_ex, .create_qp_ex = extended->create_qp_ex, .alloc_td = extended->alloc_td,
 	};
 	if (!table_put(&objects, object_key(context), device)) {
-		free(device);
+		pool_return(&devices, device);
 		return;
 	}
 	context->ops.post_send = post_send;
@@ -67,6 +71,9 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
 	if (context && verbs_get_ctx(context)) {
 		agent_lock();
 		adopt_context(context, verbs_get_ctx(context));
+		// The first connection would otherwise wait for the thread. If this fails, that tries again.
+		if (context->device->transport_type == IBV_TRANSPORT_IB)
+			system_start();
 		agent_unlock();
 	}
 	return context;
@@ -90,31 +97,36 @@ EXPORT int ibv_close_device(struct ibv_context *context)
 		while (!LIST_EMPTY(&device->cqs))
 			forget_cq(LIST_FIRST(&device->cqs));
 		table_remove(&objects, object_key(context), device);
+		pool_return(&devices, device);
 		agent_unlock();
-		free(device);
 	}
 	return real.close_device(context);
 }
 
 // CQs
 
+static bool add_cq(struct device *device, struct ibv_cq *ibv)
+{
+	struct cq *cq = pool_take(&cqs);
+	if (!cq)
+		return false;
+	cq->ibv = ibv;
+	cq->device = device;
+	LIST_INSERT_HEAD(&device->cqs, cq, of_device);
+	if (table_put(&objects, object_key(ibv), cq))
+		return true;
+	forget_cq(cq);
+	return false;
+}
+
 static bool adopt_cq(struct ibv_cq *ibv)
 {
 	struct device *device = record_of(ibv->context);
 	if (!device || ibv->context->device->transport_type != IBV_TRANSPORT_IB)
 		return false;
-	struct cq *cq = calloc(1, sizeof(*cq));
-	if (!cq)
-		return false;
-	cq->ibv = ibv;
-	cq->device = device;
 	agent_lock();
-	bool adopted = table_put(&objects, object_key(ibv), cq);
-	if (adopted)
-		LIST_INSERT_HEAD(&device->cqs, cq, of_device);
+	bool adopted = add_cq(device, ibv);
 	agent_unlock();
-	if (!adopted)
-		free(cq);
 	return adopted;
 }
 
@@ -124,7 +136,7 @@ static void forget_cq(struct cq *cq)
 	wake_cancel(cq);
 	LIST_REMOVE(cq, of_device);
 	free(cq->backlog.items);
-	free(cq);
+	pool_return(&cqs, cq);
 }
 
 EXPORT struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *cq_context,
@@ -193,13 +205,15 @@ EXPORT struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_att
 	load_real();
 	struct ibv_srq *ibv = real.create_srq(pd, attr);
 	struct device *device = record_of(pd->context);
-	struct srq *srq = ibv && device ? srq_create(device, ibv, &attr->attr) : NULL;
-	if (!srq)
+	if (!ibv || !device)
 		return ibv;
 	agent_lock();
-	LIST_INSERT_HEAD(&device->srqs, srq, of_device);
-	if (!table_put(&objects, object_key(ibv), srq))
-		forget_srq(srq);
+	struct srq *srq = srq_create(device, ibv, &attr->attr);
+	if (srq) {
+		LIST_INSERT_HEAD(&device->srqs, srq, of_device);
+		if (!table_put(&objects, object_key(ibv), srq))
+			forget_srq(srq);
+	}
 	agent_unlock();
 	return ibv;
 }
@@ -285,28 +299,35 @@ static const char *start_logging(struct qp *q, const struct ibv_qp_init_attr_ex 
 	return NULL;
 }
 
-static struct qp *adopt_qp(struct ibv_qp *qp, const struct ibv_qp_init_attr_ex *attr)
+static struct qp *add_qp(struct device *device, struct ibv_qp *qp, const struct ibv_qp_init_attr_ex *attr)
 {
-	struct device *device = record_of(qp->context);
-	struct qp *q = device ? calloc(1, sizeof(*q)) : NULL;
+	struct qp *q = pool_take(&qps);
 	if (!q)
 		return NULL;
 	q->ibv = qp;
 	q->device = device;
-	agent_lock();
 	LIST_INSERT_HEAD(&device->qps, q, of_device);
 	q->unfit = unfit(device, qp, attr);
-	if (table_put(&objects, object_key(qp), q)) {
-		join_cqs(q);
-		if (!q->unfit)
-			q->unfit = start_logging(q, attr);
-		q->id = qp_id(device, qp->qp_num) | (q->unfit ? UNFIT_ID : 0);
-		// Without this entry no notice reaches the QP, so it never pairs.
-		table_put(&numbers, q->id, q);
-	} else {
+	if (!table_put(&objects, object_key(qp), q)) {
 		forget_qp(q);
-		q = NULL;
+		return NULL;
 	}
+	join_cqs(q);
+	if (!q->unfit)
+		q->unfit = start_logging(q, attr);
+	q->id = qp_id(device, qp->qp_num) | (q->unfit ? UNFIT_ID : 0);
+	// Without this entry no notice reaches the QP, so it never pairs.
+	table_put(&numbers, q->id, q);
+	return q;
+}
+
+static struct qp *adopt_qp(struct ibv_qp *qp, const struct ibv_qp_init_attr_ex *attr)
+{
+	struct device *device = record_of(qp->context);
+	if (!device)
+		return NULL;
+	agent_lock();
+	struct qp *q = add_qp(device, qp, attr);
 	agent_unlock();
 	return q;
 }
@@ -345,7 +366,7 @@ static void free_qp(struct qp *q)
 	LIST_REMOVE(q, of_device);
 	log_free(q);
 	free(q->builder);
-	free(q);
+	pool_return(&qps, q);
 }
 
 static void forget_qp(struct qp *q)
@@ -482,15 +503,15 @@ static int connect_qp(struct qp *q, struct ibv_qp_attr *attr, int mask)
 	int error = adapter_modify(q, attr, mask);
 	if (error)
 		return error;
-	agent_lock();
 	keep_attributes(&q->connection.attr, attr, mask);
-	if (mask & IBV_QP_ALT_PATH)
+	if (!(mask & IBV_QP_STATE) || attr->qp_state != IBV_QPS_RTR)
+		return 0;
+	agent_lock();
+	if (mask & IBV_QP_ALT_PATH) // No earlier move may set one.
 		recovery_end(q, "it has an alternate path");
-	if ((mask & IBV_QP_STATE) && attr->qp_state == IBV_QPS_RTR) {
-		q->mtu_shift = (uint8_t)(7 + q->connection.attr.path_mtu);
-		q->recovery.state = IBV_QPS_RTR;
-		agent_add(q);
-	}
+	q->mtu_shift = (uint8_t)(7 + q->connection.attr.path_mtu);
+	q->recovery.state = IBV_QPS_RTR;
+	agent_add(q);
 	agent_unlock();
 	return 0;
 }

@@ -33,6 +33,18 @@ void back_off(unsigned *waits)
 	model_step();
 }
 
+// The address sanitizer can follow these.
+void *pool_take(struct pool *pool)
+{
+	return calloc(1, pool->size);
+}
+
+void pool_return(struct pool *pool, void *record)
+{
+	(void)pool;
+	free(record);
+}
+
 bool system_start(void)
 {
 	return true;

@@ -158,8 +158,30 @@ static void break_and_mend(int outage)
 	AWAIT(!recovering);
 }
 
+// The records fill several chunks. Each is filled once it is checked, so an overlap shows.
+static void test_pool(void)
+{
+	enum { SIZE = 1000, COUNT = 200 };
+	static const char zeros[SIZE];
+	struct pool pool = {.size = SIZE};
+	void *records[COUNT];
+	agent_lock();
+	for (int i = 0; i < COUNT; i++) {
+		records[i] = pool_take(&pool);
+		CHECK(records[i] && !memcmp(records[i], zeros, SIZE));
+		memset(records[i], 1, SIZE);
+	}
+	for (int i = 0; i < COUNT; i++)
+		pool_return(&pool, records[i]);
+	for (int i = COUNT - 1; i >= 0; i--)
+		CHECK(pool_take(&pool) == records[i] && !memcmp(records[i], zeros, SIZE));
+	agent_unlock();
+}
+
 int main(void)
 {
+	test_pool();
+
 	struct sockaddr_un address = {.sun_family = AF_UNIX};
 	int listener = socket(AF_UNIX, SOCK_SEQPACKET, 0);
 	snprintf(address.sun_path, sizeof(address.sun_path), "%s", getenv("RDMAD_PROTECT_SOCKET"));
