@@ -26,7 +26,7 @@ test: $(OUT)/librdmad-protect.so $(OUT)/model-test $(OUT)/threads-test $(OUT)/lo
 	LD_PRELOAD=$(abspath $<) $(OUT)/load-test
 
 $(OUT)/model-test: $(core) $(model) test/simulation.c test/model_test.c $(headers) | $(OUT)
-	$(CC) $(strict) -O1 -fsanitize=address,undefined -fno-sanitize-recover -o $@ $(filter %.c,$^)
+	$(CC) $(strict) -O1 -fsanitize=address,undefined -fno-sanitize-recover -Wl,--wrap=malloc -o $@ $(filter %.c,$^)
 
 $(OUT)/threads-test: $(core) system.c pool.c $(model) test/threads_test.c $(headers) | $(OUT)
 	$(CC) $(strict) -O1 -fsanitize=thread -o $@ $(filter %.c,$^)

@@ -96,6 +96,7 @@ void agent_add(struct qp *q)
 {
 	LIST_INSERT_HEAD(&connected, q, connected);
 	connected_count++;
+	// The thread starts no earlier, since a program that only looks at a device may count on having none.
 	if (!system_start()) {
 		recovery_end(q, "the library could not start its thread");
 		return;
@@ -199,10 +200,29 @@ void agent_after_fork_in_child(void)
 	agent_unlock();
 }
 
+// The threads that held a device's locks do not exist in a child.
+static void release_locks(struct device *device)
+{
+	struct cq *cq;
+	struct srq *srq;
+	struct qp *q;
+	LIST_FOREACH(cq, &device->cqs, of_device)
+		unlock(&cq->lock);
+	LIST_FOREACH(srq, &device->srqs, of_device)
+		unlock(&srq->lock);
+	LIST_FOREACH(q, &device->qps, of_device) {
+		unlock(&q->send.lock);
+		unlock(&q->recv.lock);
+	}
+}
+
 // The parent goes on serving the QPs that a child has inherited.
 static void disown_inherited(void)
 {
+	struct device *device;
 	has_inherited = false;
+	LIST_FOREACH(device, &open_devices, open)
+		release_locks(device);
 	unlock(&waiting_lock);
 	wake_cancel_all();
 	while (stop_waiting(NULL))
@@ -214,14 +234,6 @@ static void disown_inherited(void)
 		q->send.posting = PASSING;
 		q->recv.posting = PASSING;
 		release(q->mode, IGNORING);
-		if (!q->send.cq)
-			continue;
-		// The threads that held these do not exist here.
-		unlock_cqs(q);
-		unlock(&q->send.lock);
-		unlock(&q->recv.lock);
-		if (q->srq)
-			unlock(&q->srq->lock);
 	}
 	next_due = 0;
 	burst.began = 0;

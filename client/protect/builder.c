@@ -155,6 +155,11 @@ static int post_batch(struct qp *q, struct ibv_qp_ex *ex)
 {
 	uint32_t start = relaxed(q->send.tail);
 	int error = q->batch.error;
+	if (unlikely(error && !q->send.ring)) {
+		if (forwards(q))
+			q->builder->wr_abort(ex);
+		return error;
+	}
 	if (!error)
 		release(q->send.tail, start + q->batch.size);
 	if (forwards(q))

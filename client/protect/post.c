@@ -97,6 +97,11 @@ static void reconcile(struct qp *q, struct queue *queue, uint32_t start, uint32_
 
 static inline int log_and_post_send(struct qp *q, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
 {
+	if (unlikely(!ensure_ring(&q->send))) {
+		if (bad)
+			*bad = wr;
+		return ENOMEM;
+	}
 	uint32_t start = relaxed(q->send.tail);
 	struct ibv_send_wr *rest = wr;
 	log_sends(q, &rest);
@@ -115,6 +120,11 @@ static inline int log_and_post_send(struct qp *q, struct ibv_send_wr *wr, struct
 
 static inline int log_and_post_recv(struct qp *q, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
 {
+	if (unlikely(!ensure_ring(&q->recv))) {
+		if (bad)
+			*bad = wr;
+		return ENOMEM;
+	}
 	uint32_t start = relaxed(q->recv.tail);
 	struct ibv_recv_wr *rest = wr;
 	log_receives(&q->recv, &rest);

@@ -201,6 +201,7 @@ struct device {
 	int64_t retest_at;
 	// lockless means that the application has promised the provider that no other thread uses its queues.
 	atomic_bool lockless;
+	LIST_ENTRY(device) open;
 	LIST_HEAD(, cq) cqs;
 	LIST_HEAD(, srq) srqs;
 	LIST_HEAD(, qp) qps;
@@ -210,6 +211,9 @@ struct device {
 	struct ibv_qp *(*create_qp_ex)(struct ibv_context *, struct ibv_qp_init_attr_ex *);
 	struct ibv_td *(*alloc_td)(struct ibv_context *, struct ibv_td_init_attr *);
 };
+
+// The agent's lock guards this list.
+extern LIST_HEAD(device_list, device) open_devices;
 
 // A queue of completions. Those from first to end are in use.
 struct completions {
@@ -297,7 +301,7 @@ struct queue {
 	_Atomic uint32_t tail;
 	// posted is where the deferred requests begin.
 	uint32_t posted;
-	// ring is NULL until the first post, since many queues never get one.
+	// ring is NULL until the first post, since many queues never get one. With no memory for it, that is refused.
 	char *ring;
 	uint32_t mask, stride;
 	uint32_t max_wr, max_sge;
@@ -452,16 +456,22 @@ static inline struct request *request_at(const struct queue *queue, uint32_t ind
 
 #define FOR_REQUESTS(i, queue, end) for (uint32_t i = relaxed((queue)->head); i != (end); i++)
 
+// Makes the ring unless it is there, and returns whether it is. The caller holds the queue's lock.
+static inline bool ensure_ring(struct queue *queue)
+{
+	if (unlikely(!queue->ring))
+		queue->ring = malloc(((size_t)queue->mask + 1) * queue->stride);
+	return queue->ring;
+}
+
 // Returns the place for a new request, or NULL if there is no room. The caller holds the queue's lock.
 static inline struct request *claim_request(struct queue *queue, uint32_t index)
 {
 	// Deferred requests must fit the provider's queue later.
 	uint32_t room = queue->posting == DEFERRING ? queue->max_wr : queue->mask + 1;
-	if (unlikely(index - acquire(queue->head) >= room))
+	if (unlikely(index - acquire(queue->head) >= room || !ensure_ring(queue)))
 		return NULL;
-	if (unlikely(!queue->ring))
-		queue->ring = malloc(((size_t)queue->mask + 1) * queue->stride);
-	return queue->ring ? request_at(queue, index) : NULL;
+	return request_at(queue, index);
 }
 
 static inline bool is_replaying(struct qp *q)

@@ -4,6 +4,8 @@
 
 #include <fcntl.h>
 
+struct device_list open_devices;
+
 static struct pool devices = {.size = sizeof(struct device)};
 static struct pool cqs = {.size = sizeof(struct cq)};
 static struct pool qps = {.size = sizeof(struct qp)};
@@ -53,6 +55,7 @@ static void adopt_context(struct ibv_context *context, struct verbs_context *ext
 		pool_return(&devices, device);
 		return;
 	}
+	LIST_INSERT_HEAD(&open_devices, device, open);
 	context->ops.post_send = post_send;
 	context->ops.post_recv = post_recv;
 	context->ops.post_srq_recv = context->ops.post_srq_recv ? post_srq_recv : NULL;
@@ -71,9 +74,6 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
 	if (context && verbs_get_ctx(context)) {
 		agent_lock();
 		adopt_context(context, verbs_get_ctx(context));
-		// The first connection would otherwise wait for the thread. If this fails, that tries again.
-		if (context->device->transport_type == IBV_TRANSPORT_IB)
-			system_start();
 		agent_unlock();
 	}
 	return context;
@@ -97,6 +97,7 @@ EXPORT int ibv_close_device(struct ibv_context *context)
 		while (!LIST_EMPTY(&device->cqs))
 			forget_cq(LIST_FIRST(&device->cqs));
 		table_remove(&objects, object_key(context), device);
+		LIST_REMOVE(device, open);
 		pool_return(&devices, device);
 		agent_unlock();
 	}

@@ -903,6 +903,39 @@ static void test_posts_after_a_recovery_that_failed_midway(void)
 	CHECK(await_send(0, 0, 10) == -1);
 }
 
+// The linker sends malloc here.
+static bool lacks_memory;
+
+void *__real_malloc(size_t size);
+
+void *__wrap_malloc(size_t size)
+{
+	return lacks_memory ? NULL : __real_malloc(size);
+}
+
+static void test_no_memory_for_the_log(void)
+{
+	begin(1, TWO_CQS | EXTENDED, 0);
+	struct ibv_qp_ex *ex = ibv_qp_to_qp_ex(ends[0]->qp);
+	struct ibv_send_wr *bad = NULL, wr = empty_write(1);
+	lacks_memory = true;
+	int posted = ibv_post_send(ends[0]->qp, &wr, &bad);
+	ibv_wr_start(ex);
+	ex->wr_id = 2;
+	ex->wr_flags = IBV_SEND_SIGNALED;
+	ibv_wr_rdma_write(ex, 0, 0);
+	ibv_wr_set_sge_list(ex, 0, NULL);
+	int built = ibv_wr_complete(ex);
+	lacks_memory = false;
+	CHECK(posted == ENOMEM && bad == &wr && built == ENOMEM);
+
+	start_outage(CUT);
+	post(0, empty_write(3));
+	CHECK(await_send(0, 0, 100) == -1);
+	heal();
+	CHECK(await_send(0, 3, 100) == IBV_WC_SUCCESS);
+}
+
 static void test_rarer_builders(void)
 {
 	uint64_t target = 5, result = 0;
@@ -1091,6 +1124,7 @@ int main(int argc, char **argv)
 	RUN(test_shared_receives_whose_ids_never_repeat);
 	RUN(test_one_completion_for_each_event);
 	RUN(test_posts_after_a_recovery_that_failed_midway);
+	RUN(test_no_memory_for_the_log);
 	RUN(test_rarer_builders);
 	RUN(test_qp_that_is_connected_to_itself);
 	RUN(test_thread_domain);

@@ -132,15 +132,29 @@ static int destroy_nothing(struct ibv_qp *qp)
 }
 
 // A child that destroys what it has inherited must neither hang nor speak for its parent.
-static void fork_child(void)
+static void fork_child(struct ibv_qp *inherited)
 {
 	int status;
 	pid_t child = fork();
 	if (!child) {
 		real.destroy_qp = destroy_nothing;
-		_exit(ibv_destroy_qp(pairs[0].qps[0]));
+		alarm(60);
+		_exit(ibv_destroy_qp(inherited));
 	}
 	CHECK(waitpid(child, &status, 0) == child && status == 0);
+}
+
+// A poller holds the CQ's lock at the fork.
+static void test_fork_with_an_unconnected_qp(struct ibv_pd *pd)
+{
+	struct ibv_cq *cq = ibv_create_cq(pd->context, 2, NULL, NULL, 0);
+	struct ibv_qp *qp = ibv_create_qp(pd, &(struct ibv_qp_init_attr){
+		.qp_type = IBV_QPT_RC, .send_cq = cq, .recv_cq = cq, .cap = {1, 1, 1, 1, 0}});
+	struct cq *record = record_of(cq);
+	lock(&record->lock);
+	fork_child(qp);
+	unlock(&record->lock);
+	CHECK(!ibv_destroy_qp(qp) && !ibv_destroy_cq(cq));
 }
 
 static void break_and_mend(int outage)
@@ -149,7 +163,7 @@ static void break_and_mend(int outage)
 	adapters[outage % 2].deaf = true;
 	AWAIT(recovering);
 	restarts = outage % 4 == 3;
-	fork_child();
+	fork_child(pairs[0].qps[0]);
 	adapters[outage % 2].deaf = false;
 	for (int i = 0; i < PAIRS; i++)
 		before[i] = pairs[i].posted;
@@ -219,6 +233,7 @@ int main(void)
 		CHECK(!ibv_destroy_qp(pairs[i].qps[0]) && !ibv_destroy_qp(pairs[i].qps[1]));
 	}
 	AWAIT(!protected);
+	test_fork_with_an_unconnected_qp(pds[0]);
 	stops = true;
 	for (int i = 0; i < 4; i++)
 		pthread_join(threads[i], NULL);
