@@ -72,11 +72,13 @@ func (t *Tracker) readInError(r *record, at time.Time) {
 }
 
 func (t *Tracker) readWorking(r *record, state nldev.QPState, at time.Time) *record {
+	// The probes report a connection as its move to RTR begins, and nothing more once that is done.
+	connecting := state == nldev.QPInit && r.State == StateHealthy && r.Path != nil && t.covers(r.working)
 	if r.State.InError() {
 		r = t.end(r, endingIn(state), at)
 	}
 	r.State = StateHealthy
-	if state < nldev.QPRTR {
+	if state < nldev.QPRTR && !connecting {
 		r.State = StateIdle
 	}
 	r.working = at
