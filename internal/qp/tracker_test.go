@@ -51,7 +51,7 @@ func TestWhatAQPChoseAtInitOutlastsItsConnection(t *testing.T) {
 // The probes see a move to RTR as it begins, and on RoCE it then waits for the peer's address.
 func TestAQPThatIsReadAsItConnectsCanStillFail(t *testing.T) {
 	start, owner := time.Unix(1e9, 0), &event.Owner{PID: 7, Birth: 1}
-	after := func(seconds time.Duration) time.Time { return start.Add(seconds * time.Second) }
+	after := func(seconds int) time.Time { return start.Add(time.Duration(seconds) * time.Second) }
 	tracker := NewTracker(Adapter{})
 	tracker.Cover(Coverage{Since: start})
 	tracker.Observe(&Observation{Time: after(1), Kind: Connected, QPN: 7, Owner: owner, Path: &Path{}})
@@ -59,7 +59,7 @@ func TestAQPThatIsReadAsItConnectsCanStillFail(t *testing.T) {
 	tracker.Observe(&Observation{Time: after(3), Kind: Errored, QPN: 7})
 	tracker.Observe(&Observation{Time: after(3), Kind: Destroyed, QPN: 7})
 	got := tracker.Flush(after(3))
-	if len(got) != 1 || got[0].Change != Brief || got[0].Info.State != StateFailed || got[0].Info.Owner != owner {
+	if len(got) != 1 || got[0].Change != Brief || got[0].State != StateFailed || got[0].Owner != owner {
 		t.Errorf("got %+v", got)
 	}
 }
