@@ -1,6 +1,11 @@
 // Logs work requests on their way to the provider.
 #include "protect.h"
 
+#include <limits.h>
+
+// UNREPEATABLE stands in for an errno value, and means that a request is of a kind that cannot be sent again.
+enum { UNREPEATABLE = INT_MIN };
+
 static const char unlogged[] = "it posted a request of a kind, or in a number, that cannot be logged";
 
 int log_sges(const struct queue *queue, struct request *r, const struct ibv_sge *sges, size_t count)
@@ -27,12 +32,12 @@ int log_inline(const struct qp *q, struct request *r, const void *data, size_t l
 	return 0;
 }
 
-// Returns 0, EINVAL, or EOPNOTSUPP for a request that cannot be sent again.
+// Returns 0, EINVAL or UNREPEATABLE.
 static inline int log_send(struct qp *q, struct request *r, const struct ibv_send_wr *wr)
 {
 	const unsigned known_flags = IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED | IBV_SEND_INLINE;
 	if (unlikely(wr->opcode > IBV_WR_ATOMIC_FETCH_AND_ADD || (wr->send_flags & ~known_flags)))
-		return EOPNOTSUPP;
+		return UNREPEATABLE;
 	r->wr_id = wr->wr_id;
 	r->opcode = (uint8_t)wr->opcode;
 	r->send_flags = (uint8_t)wr->send_flags;
@@ -49,7 +54,7 @@ static inline int log_send(struct qp *q, struct request *r, const struct ibv_sen
 	if (!(wr->send_flags & IBV_SEND_INLINE))
 		return log_sges(&q->send, r, wr->sg_list, (size_t)wr->num_sge);
 
-	int error = wr->opcode < IBV_WR_RDMA_READ ? 0 : EOPNOTSUPP;
+	int error = wr->opcode < IBV_WR_RDMA_READ ? 0 : UNREPEATABLE;
 	r->length = 0;
 	for (int i = 0; i < wr->num_sge && !error; i++)
 		error = log_inline(q, r, (void *)(uintptr_t)wr->sg_list[i].addr, wr->sg_list[i].length);
@@ -104,7 +109,10 @@ static inline int log_and_post_send(struct qp *q, struct ibv_send_wr *wr, struct
 	}
 	uint32_t start = relaxed(q->send.tail);
 	struct ibv_send_wr *rest = wr;
-	log_sends(q, &rest);
+	if (unlikely(log_sends(q, &rest) == UNREPEATABLE)) {
+		release(q->send.tail, start);
+		return UNREPEATABLE;
+	}
 	int error = q->device->ops.post_send(q->ibv, wr, bad);
 	if (unlikely(error || rest)) {
 		const struct ibv_send_wr *refused = error && bad ? *bad : NULL;
@@ -141,19 +149,12 @@ static inline int log_and_post_recv(struct qp *q, struct ibv_recv_wr *wr, struct
 	return error;
 }
 
-// Logs sends during a recovery, and unlocks the queue.
-static int defer_sends(struct qp *q, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
+// Logs sends during a recovery, and leaves *wr at the first that it has not taken.
+static int defer_sends(struct qp *q, struct ibv_send_wr **wr, struct ibv_send_wr **bad)
 {
-	int error = log_sends(q, &wr);
-	unlock(&q->send.lock);
-	if (error == EOPNOTSUPP) {
-		agent_lock();
-		recovery_end(q, unlogged);
-		agent_unlock();
-		return post_send(q->ibv, wr, bad);
-	}
+	int error = log_sends(q, wr);
 	if (error && bad)
-		*bad = wr;
+		*bad = *wr;
 	return error;
 }
 
@@ -175,17 +176,30 @@ static int post_unlogged(struct qp *q, struct ibv_send_wr *wr, struct ibv_send_w
 	return 0;
 }
 
+// The protection ends first, since a recovery could not make up the completion of a request that the log lacks.
+static int end_and_post(struct qp *q, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
+{
+	agent_lock();
+	recovery_end(q, unlogged);
+	agent_unlock();
+	return post_send(q->ibv, wr, bad);
+}
+
 int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
 {
 	struct qp *q = record_of(qp);
 	if (unlikely(!q))
 		return ((struct device *)record_of(qp->context))->ops.post_send(qp, wr, bad);
+	int error;
 	lock(&q->send.lock);
-	if (unlikely(q->send.posting == DEFERRING))
-		return defer_sends(q, wr, bad);
-	int error = q->send.posting == LOGGING ? log_and_post_send(q, wr, bad) : post_unlogged(q, wr, bad);
+	if (q->send.posting == LOGGING)
+		error = log_and_post_send(q, wr, bad);
+	else if (q->send.posting == DEFERRING)
+		error = defer_sends(q, &wr, bad);
+	else
+		error = post_unlogged(q, wr, bad);
 	unlock(&q->send.lock);
-	return error;
+	return unlikely(error == UNREPEATABLE) ? end_and_post(q, wr, bad) : error;
 }
 
 int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)

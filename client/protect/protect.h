@@ -13,7 +13,7 @@
 //   table.c     finds the record of an object; pool.c has the records' memory
 //
 // Locks are taken in this order: the agent's, a QP's send queue, its receive queue, CQs by
-// address, an SRQ. The data path never takes the agent's.
+// address, an SRQ. The data path takes the agent's only to end a QP's protection.
 #ifndef PROTECT_H
 #define PROTECT_H
 

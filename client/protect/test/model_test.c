@@ -695,6 +695,20 @@ static void test_disconnect_behind_a_read(void)
 	CHECK(await_send(0, 1, 1) == IBV_WC_SUCCESS && await_send(0, 2, 1) == IBV_WC_WR_FLUSH_ERR);
 }
 
+// The recovery's sends are still under way, so the library has to make up every error.
+static void test_unknown_operation_amid_a_replay(void)
+{
+	begin(1, TWO_CQS, 0);
+	stall();
+	heal();
+	while (!is_replaying(record_of(ends[0]->qp)))
+		simulation_step();
+	start_outage(CUT);
+	post(0, (struct ibv_send_wr){.wr_id = 2, .opcode = IBV_WR_LOCAL_INV, .send_flags = IBV_SEND_SIGNALED});
+	CHECK(await_send(0, 1, 5) > IBV_WC_SUCCESS);
+	CHECK(await_send(0, 2, 5) == IBV_WC_WR_FLUSH_ERR);
+}
+
 static void post_long_read(unsigned flags)
 {
 	static uint8_t from[1024], to[1024];
@@ -1095,6 +1109,7 @@ int main(int argc, char **argv)
 	RUN(test_adapter_that_stays_in_error);
 	RUN(test_unknown_operation);
 	RUN(test_unknown_operation_while_held);
+	RUN(test_unknown_operation_amid_a_replay);
 	RUN(test_refusal);
 	RUN(test_peer_that_bypasses_the_library);
 	RUN(test_failure_of_a_qp_that_bypasses_the_library);
