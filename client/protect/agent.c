@@ -96,7 +96,6 @@ void agent_add(struct qp *q)
 {
 	LIST_INSERT_HEAD(&connected, q, connected);
 	connected_count++;
-	// The thread starts no earlier, since a program that only looks at a device may count on having none.
 	if (!system_start()) {
 		recovery_end(q, "the library could not start its thread");
 		return;

@@ -127,6 +127,9 @@ static bool adopt_cq(struct ibv_cq *ibv)
 		return false;
 	agent_lock();
 	bool adopted = add_cq(device, ibv);
+	// The first connection would otherwise wait for the thread. It starts no earlier, since a program that only
+	// looks at a device may count on having none.
+	system_start();
 	agent_unlock();
 	return adopted;
 }

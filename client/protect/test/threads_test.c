@@ -4,6 +4,7 @@
 #include <poll.h>
 #include <pthread.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/un.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -192,6 +193,24 @@ static void test_pool(void)
 	agent_unlock();
 }
 
+// The folder has one link for each thread, and two more.
+static nlink_t count_threads(void)
+{
+	struct stat tasks;
+	CHECK(!stat("/proc/self/task", &tasks));
+	return tasks.st_nlink - 2;
+}
+
+static void test_thread_starts_with_the_first_cq(void)
+{
+	nlink_t before = count_threads();
+	struct ibv_context *context = ibv_open_device(&adapters[0].device);
+	CHECK(count_threads() == before);
+	struct ibv_cq *cq = ibv_create_cq(context, 1, NULL, NULL, 0);
+	CHECK(count_threads() == before + 1);
+	CHECK(!ibv_destroy_cq(cq) && !ibv_close_device(context));
+}
+
 int main(void)
 {
 	test_pool();
@@ -207,6 +226,7 @@ int main(void)
 	model_reset(FLUSHES_LATE);
 	pthread_create(&threads[0], NULL, run_daemon, &listener);
 	pthread_create(&threads[1], NULL, run_wire, NULL);
+	test_thread_starts_with_the_first_cq();
 	for (int side = 0; side < 2; side++) {
 		pds[side] = ibv_alloc_pd(ibv_open_device(&adapters[side].device));
 		cqs[side] = ibv_create_cq(pds[side]->context, 4 * PAIRS * DEPTH, NULL, NULL, 0);
