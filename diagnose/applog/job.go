@@ -140,7 +140,9 @@ type Suspect struct {
 // and over half of all.
 func (j *Job) Suspects() (suspects []Suspect, isClear bool) {
 	accusersOf, everyone := map[string][]string{}, map[string]bool{}
-	for b := range j.blames {
+	blames := maps.Clone(j.blames)
+	maps.Copy(blames, j.parser.blames)
+	for b := range blames {
 		name := j.hostOf(b.peer)
 		accusersOf[name] = append(accusersOf[name], b.reporter)
 		everyone[b.reporter] = true

@@ -46,6 +46,8 @@ const (
 	idPort
 	// idEcho marks a line that may only pass on the failure before it.
 	idEcho
+	// idRequest marks the line in which UCX shows the request that has failed.
+	idRequest
 )
 
 var markers = map[int][]string{
@@ -67,6 +69,7 @@ var markers = map[int][]string{
 	idWanted:     {"NCCL_IB_HCA set to"},
 	idPort:       portWords,
 	idEcho:       echoWords,
+	idRequest:    {"[rqpn 0x"},
 	idBuild: {
 		"undefined reference", "declared", "declaration", "#include", "#define", "case IBV_",
 		"checking for", "checking whether",
@@ -98,6 +101,10 @@ type Parser struct {
 	compiled map[string]*regexp.Regexp
 	// hosts gives the host that has an address.
 	hosts map[string]string
+	// blames holds who blamed which address or name, in the lines that are no events.
+	blames map[blame]bool
+	// accuser is the host of the last problem if that blames its peer, and otherwise "".
+	accuser string
 	// shapes holds the general rules to try on a line of each shape, and shape is the last line's.
 	shapes map[string][]rule
 	shape  []byte
@@ -115,6 +122,7 @@ type Parser struct {
 func NewParser() *Parser {
 	return &Parser{
 		index: keywords(), compiled: map[string]*regexp.Regexp{}, hosts: map[string]string{}, shapes: map[string][]rule{},
+		blames: map[blame]bool{},
 	}
 }
 
@@ -182,6 +190,7 @@ func (p *Parser) parse(line []byte, anyProgram bool) *event.Event {
 		p.echoLines = maxEchoGap
 	}
 	e := p.newEvent(problem, line)
+	p.expectRequest(problem, e)
 	if p.has(idDump) {
 		p.dump = dump{linesLeft: maxDumpLines, host: e.Host}
 	}
@@ -206,6 +215,9 @@ func (p *Parser) learnFrom(line []byte) {
 	}
 	if p.has(idPort) {
 		p.readPort(line)
+	}
+	if p.has(idRequest) {
+		p.learnRequest(line)
 	}
 }
 

@@ -2,6 +2,7 @@ package applog
 
 import (
 	"bytes"
+	"reflect"
 	"regexp"
 	"slices"
 	"strings"
@@ -457,6 +458,37 @@ func TestAFailureThatIsPassedOnIsOneFault(t *testing.T) {
 	p.EndFile()
 	if e := orZero(p.Parse([]byte(unconnected))); e.Code != "connect" {
 		t.Errorf("the next file's first line gave %q", e.Code)
+	}
+}
+
+func TestUCXNamesThePeerOnItsNextLine(t *testing.T) {
+	const (
+		first   = "[n1:70:0:70] ib_mlx5_log.c:100  "
+		second  = "[n2:70:0:70] ib_mlx5_log.c:100  "
+		timeout = "Transport retry count exceeded on mlx5_0:1/RoCE (synd 0x15 vend 0x81 hw_synd 0/0)\n"
+		ownKey  = "Local protection error on mlx5_0:1/RoCE (synd 0x4 vend 0x51 hw_synd 0/2)\n"
+		request = "RC QP 0x10 wqe[3]: SEND s-e [inl len 18] [rqpn 0x20 "
+		routed  = request + "dlid=0 sl=0 port=1 src_path_bits=0 dgid=::ffff:192.0.2.9 sgid_index=3 traffic_class=0]\n"
+	)
+	for log, want := range map[string][]Suspect{
+		first + timeout + first + routed + second + timeout + second + routed:                  {{"192.0.2.9", []string{"n1", "n2"}}},
+		first + timeout + first + request + "rmac 02:00:00:00:00:01 sgix 0 dgid fe80::1 tc 0]": {{"fe80::1", []string{"n1"}}},
+		first + timeout + first + request + "dlid=703 sl=0 port=1 src_path_bits=0]":            {{"LID 703", []string{"n1"}}},
+		first + timeout + first + request + "rlid 703]":                                        {{"LID 703", []string{"n1"}}},
+		// A host's own fault accuses nobody, even amid another host's timeout.
+		first + ownKey + first + routed:                    nil,
+		first + ownKey + second + timeout + first + routed: nil,
+	} {
+		p := NewParser()
+		job := NewJob(p)
+		for line := range strings.SplitSeq(log, "\n") {
+			if e := p.Parse([]byte(line)); e != nil {
+				job.Add("", e)
+			}
+		}
+		if got, _ := job.Suspects(); !reflect.DeepEqual(got, want) {
+			t.Errorf("%q gave %v, want %v", log, got, want)
+		}
 	}
 }
 
