@@ -1,18 +1,14 @@
 package inventory_test
 
 import (
-	"os"
 	"testing"
-	"testing/fstest"
 
+	"rdmad/internal/testkit/filetree"
 	"rdmad/inventory"
 )
 
 func TestBootIDHasNoLineEnd(t *testing.T) {
-	proc := t.TempDir()
-	if err := os.CopyFS(proc, fstest.MapFS{"sys/kernel/random/boot_id": {Data: []byte("7f3a\n")}}); err != nil {
-		t.Fatal(err)
-	}
+	proc := filetree.New(t, map[string]string{"sys/kernel/random/boot_id": "7f3a\n"})
 	if id, err := inventory.Proc(proc).BootID(); id != "7f3a" || err != nil {
 		t.Errorf("BootID = %q, %v", id, err)
 	}

@@ -1,25 +1,21 @@
 package inventory
 
 import (
-	"os"
 	"strings"
 	"testing"
-	"testing/fstest"
 
 	"github.com/google/go-cmp/cmp"
 
 	"rdmad/event"
+	"rdmad/internal/testkit/filetree"
 )
 
 func TestAThreadIsResolvedToItsProcess(t *testing.T) {
-	proc := t.TempDir()
-	if err := os.CopyFS(proc, fstest.MapFS{
-		"813/status": {Data: []byte("Name:\tworker\nTgid:\t812\nPid:\t813\nUid:\t1000\t0\t0\t0\n")},
-		"812/stat":   {Data: []byte("812 (a) S 1 (b) S 1 812 812 0 -1 4194560 9 0 0 0 1 2 0 0 20 0 2 0 31337 1000 10\n")},
-		"812/cgroup": {Data: []byte("4:memory:/\n1:name=systemd:/system.slice/storage.service\n0::/\n")},
-	}); err != nil {
-		t.Fatal(err)
-	}
+	proc := filetree.New(t, map[string]string{
+		"813/status": "Name:\tworker\nTgid:\t812\nPid:\t813\nUid:\t1000\t0\t0\t0\n",
+		"812/stat":   "812 (a) S 1 (b) S 1 812 812 0 -1 4194560 9 0 0 0 1 2 0 0 20 0 2 0 31337 1000 10\n",
+		"812/cgroup": "4:memory:/\n1:name=systemd:/system.slice/storage.service\n0::/\n",
+	})
 	for tid, want := range map[int]event.Owner{
 		813: {PID: 812, Comm: "a) S 1 (b", Birth: 31337, UID: new(uint32(1000)), Unit: "storage.service"},
 		900: {PID: 900},
@@ -31,13 +27,10 @@ func TestAThreadIsResolvedToItsProcess(t *testing.T) {
 }
 
 func TestAProcessHasExitedOnceItIsExitingGoneOrReplaced(t *testing.T) {
-	proc := t.TempDir()
-	if err := os.CopyFS(proc, fstest.MapFS{
-		"812/stat": {Data: []byte("812 (a) S 1 812 812 0 -1 4194560 9 0 0 0 1 2 0 0 20 0 2 0 31337 1000 10\n")},
-		"813/stat": {Data: []byte("813 (a) R 1 812 812 0 -1 4194564 9 0 0 0 1 2 0 0 20 0 2 0 31337 1000 10\n")},
-	}); err != nil {
-		t.Fatal(err)
-	}
+	proc := filetree.New(t, map[string]string{
+		"812/stat": "812 (a) S 1 812 812 0 -1 4194560 9 0 0 0 1 2 0 0 20 0 2 0 31337 1000 10\n",
+		"813/stat": "813 (a) R 1 812 812 0 -1 4194564 9 0 0 0 1 2 0 0 20 0 2 0 31337 1000 10\n",
+	})
 	for owner, want := range map[event.Owner]bool{
 		{PID: 812}: false, {PID: 812, Birth: 31337}: false,
 		{PID: 812, Birth: 5}: true, {PID: 813, Birth: 31337}: true, {PID: 900}: true,
@@ -98,11 +91,7 @@ func TestCgroupsNameUnitsJobsContainersAndPods(t *testing.T) {
 }
 
 func TestTheKubeletsLogsNameAPod(t *testing.T) {
-	logs := t.TempDir()
-	files := fstest.MapFS{"ml_trainer-0_0a1b/main/0.log": {}, "ml_trainer-1_ff0a1b/main/0.log": {}}
-	if err := os.CopyFS(logs, files); err != nil {
-		t.Fatal(err)
-	}
+	logs := filetree.New(t, map[string]string{"ml_trainer-0_0a1b/main/0.log": "", "ml_trainer-1_ff0a1b/main/0.log": ""})
 	owner := event.Owner{PID: 812, Pod: "0a1b", PodName: podName(logs, "0a1b")}
 	if got, want := owner.Who(), "pod ml/trainer-0 (pid 812)"; got != want {
 		t.Errorf("got %q, want %q", got, want)

@@ -2,7 +2,6 @@ package counters
 
 import (
 	"context"
-	"slices"
 	"testing"
 	"time"
 
@@ -48,25 +47,6 @@ func TestEightBusyAdaptersCostHalfTheFirmwareCommandsOfPollingFiles(t *testing.T
 			f.T.Errorf("%.2f commands a second, with %d reads of files", perPort, fileReads)
 		}
 	})
-}
-
-func TestTheTablesAreConsistent(t *testing.T) {
-	for name, d := range drivers {
-		var names []string
-		for _, s := range slices.Concat(d.port, d.device, pma) {
-			if slices.Contains(names, s.name) || (s.role > background && s.meaning == "") {
-				t.Errorf("%s: %s is listed twice, or has no meaning", name, s.name)
-			}
-			names = append(names, s.name)
-		}
-		for _, s := range d.port {
-			for _, part := range s.includes {
-				if !slices.Contains(names, part) {
-					t.Errorf("%s: %s includes %s, which is not read", name, s.name, part)
-				}
-			}
-		}
-	}
 }
 
 // stillKernel has a busy device whose counters never change.

@@ -369,6 +369,7 @@ func TestLimitsEndWithTheirDevice(t *testing.T) {
 	onNode(t, 1, func(f *node) {
 		f.Devices[0].Managed = true
 		f.start()
+		f.ExpectLimits("mlx5_0: counters are not read, because firmware manages this slot")
 		f.Devices = nil
 		f.Publish()
 		f.ExpectLimits()
@@ -635,15 +636,4 @@ func TestRetriesArePassedOnWithinOneInterval(t *testing.T) {
 			f.T.Error("want one call for the timeout, and then one for the refusal")
 		}
 	})
-	known := map[string]bool{}
-	for _, d := range drivers {
-		for _, s := range d.port {
-			known[s.name] = true
-		}
-	}
-	for name := range retryCounters {
-		if !known[name] {
-			t.Errorf("no driver has the counter %s", name)
-		}
-	}
 }

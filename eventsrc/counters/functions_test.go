@@ -10,15 +10,6 @@ import (
 	"rdmad/inventory"
 )
 
-func (f *node) expectRequests(after time.Duration, want int) {
-	f.T.Helper()
-	f.takeRequests(0)
-	f.Sleep(after)
-	if got := f.takeRequests(0); got != want {
-		f.T.Errorf("%d requests in %v, want %d", got, after, want)
-	}
-}
-
 func TestAVirtualFunctionIsReadFastOnlyWhileItIsInUse(t *testing.T) {
 	onNode(t, 1, func(f *node) {
 		f.Devices[0].Transient, f.counts = true, nldev.Counts{QPs: 2}

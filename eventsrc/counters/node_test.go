@@ -6,6 +6,7 @@ import (
 	"sync"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"rdmad/event"
 	"rdmad/eventsrc/sourcetest"
@@ -125,4 +126,13 @@ func (f *node) takeRequests(device uint32) int {
 	defer f.mu.Unlock()
 	defer delete(f.requests, device)
 	return f.requests[device]
+}
+
+func (f *node) expectRequests(after time.Duration, want int) {
+	f.T.Helper()
+	f.takeRequests(0)
+	f.Sleep(after)
+	if got := f.takeRequests(0); got != want {
+		f.T.Errorf("%d requests in %v, want %d", got, after, want)
+	}
 }

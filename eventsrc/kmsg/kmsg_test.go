@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"golang.org/x/sys/unix"
 
 	"rdmad/event"
 	"rdmad/eventsrc/sourcetest"
@@ -192,11 +193,24 @@ func TestOnlyARetryThatKeepsFailingIsAFault(t *testing.T) {
 
 func TestOldRecordIsDatedByItsStamp(t *testing.T) {
 	inBubble(t, func(n *node) {
+		// The kernel's clock runs on in a bubble, so an age is known only between two readings of it.
+		uptime := func() time.Duration {
+			var now unix.Timespec
+			if err := unix.ClockGettime(unix.CLOCK_MONOTONIC_RAW, &now); err != nil {
+				n.t.Fatal(err)
+			}
+			return time.Duration(now.Nano())
+		}
 		n.plugIn()
-		defer n.start("a", kernel(0, fault), "3,1,2000000,-;"+fault)() // Two seconds apart.
+		before := uptime()
+		defer n.start("a", kernel(0, fault), "3,1,2000000,-;"+fault)()
+		after := uptime()
+
 		events := n.sink.Take()
-		if apart := events[1].Time.Sub(events[0].Time); apart <= 0 || apart > 2*time.Second || events[1].Time.After(time.Now()) {
-			t.Errorf("dated %v and %v at %v", events[0].Time, events[1].Time, time.Now())
+		for i, stamp := range []time.Duration{0, 2 * time.Second} {
+			if got := time.Since(events[i].Time); got < before-stamp || got > after-stamp {
+				n.t.Errorf("the record of %v is %v old, want %v to %v", stamp, got, before-stamp, after-stamp)
+			}
 		}
 	})
 }

@@ -61,12 +61,6 @@ func TestEndOfAConditionSaysWhatHappened(t *testing.T) {
 	}
 }
 
-// skip returns what is reported in the time given.
-func (r *rig) skip(wait time.Duration) []event.Event {
-	time.Sleep(wait + time.Second/2) // Not while a poll is under way.
-	return r.sink.Take()
-}
-
 func TestNewConfigurationIsNoRepair(t *testing.T) {
 	scenario(t, func(r *rig) {
 		r.cfg.Expect = []Expectation{{Device: "ib1", Ports: []int{1}}, {Device: "ib9"}}

@@ -100,12 +100,17 @@ func (r *rig) reboot() {
 	r.boot.id, r.boot.began = r.boot.id+"+", time.Now().Add(-10*time.Second)
 }
 
+// skip returns what is reported in the time given.
+func (r *rig) skip(wait time.Duration) []event.Event {
+	time.Sleep(wait)
+	synctest.Wait()
+	return r.sink.Take()
+}
+
 // after expects what is reported in the time given.
 func (r *rig) after(wait time.Duration, want ...string) []event.Event {
 	r.t.Helper()
-	time.Sleep(wait)
-	synctest.Wait()
-	events := r.sink.Take()
+	events := r.skip(wait)
 	if diff := cmp.Diff(want, describe(events)); diff != "" {
 		r.t.Fatalf("reports (-want +got):\n%s", diff)
 	}

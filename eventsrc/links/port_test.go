@@ -89,15 +89,17 @@ func TestLostHintsAreMadeUpFor(t *testing.T) {
 		r.SetPort("ib0", 1, down, ndr)
 		r.source.inbox.add(hint{kind: overrun})
 		r.after(time.Second, "source.overrun  links", "+port.down ib0")
-
-		full := newInbox()
-		for range 3 * maxHints {
-			full.add(hint{kind: netdevChanged})
-		}
-		if hints, _ := full.take(); len(hints) != maxHints+1 || hints[maxHints].kind != anything {
-			t.Errorf("a full inbox has %d hints, and must end by asking to read everything", len(hints))
-		}
 	}, ib0)
+}
+
+func TestFullInboxAsksToReadEverything(t *testing.T) {
+	full := newInbox()
+	for range 3 * maxHints {
+		full.add(hint{kind: netdevChanged})
+	}
+	if hints, _ := full.take(); len(hints) != maxHints+1 || hints[maxHints].kind != anything {
+		t.Errorf("a full inbox has %d hints, and must end by asking to read everything", len(hints))
+	}
 }
 
 func TestDriversEventIsReportedAtOnceAndEndedByAReading(t *testing.T) {
@@ -162,8 +164,7 @@ func TestOutagesCountAtMostOnceAndEnd(t *testing.T) {
 				}
 				time.Sleep(s.afterEvent)
 			}
-			time.Sleep(2 * r.cfg.Interval)
-			got = describe(r.sink.Take())
+			got = describe(r.skip(2 * r.cfg.Interval))
 		}, ib0)
 		count := func(line string) int {
 			return len(slices.DeleteFunc(slices.Clone(got), func(s string) bool { return s != line }))

@@ -273,7 +273,7 @@ func TestInfiniBandGivesTrafficAndRawErrors(t *testing.T) {
 		f.Expect(5*interval, "port.weak_signal")
 		f.expectReading(Reading{Measure: Bytes, Direction: Sent, Value: 4000})
 		if slices.ContainsFunc(f.source.Readings(), func(r Reading) bool { return r.Measure == Congestion }) {
-			t.Error("a counter that is stuck shows no congestion")
+			t.Error("a counter that is stuck at its maximum is given as congestion")
 		}
 	})
 }

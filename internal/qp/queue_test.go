@@ -5,9 +5,12 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
+
+	"rdmad/internal/testkit/testenv"
 )
 
 func TestQueuesKeepTheirOwnObservations(t *testing.T) {
+	testenv.Seed(t)
 	rapid.Check(t, func(t *rapid.T) {
 		var queues, want [2][]Observation
 		var next uint32

@@ -105,8 +105,12 @@ func TestFileStaysBounded(t *testing.T) {
 	if want := numbers(batches*each-len(kept), len(kept)); len(kept) < 1000 || strings.Join(kept, " ") != strings.Join(want, " ") {
 		t.Errorf("the history is not the %d newest events in order", len(kept))
 	}
-	if info, err := os.Stat(filepath.Join(dir, FileName)); err != nil || info.Size() > 4*limit {
-		t.Errorf("the file has %d bytes (%v)", info.Size(), err)
+	info, err := os.Stat(filepath.Join(dir, FileName))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if info.Size() > 4*limit {
+		t.Errorf("the file has %d bytes", info.Size())
 	}
 }
 

@@ -3,12 +3,11 @@ package mad
 import (
 	"bytes"
 	"net/netip"
-	"os"
-	"path/filepath"
 	"testing"
 	"unsafe"
 
 	"rdmad/internal/kernel/sysfs"
+	"rdmad/internal/testkit/filetree"
 )
 
 func addr(t *testing.T, text string) Addr {
@@ -47,19 +46,13 @@ func TestPacketsCarryTheirRoute(t *testing.T) {
 	}
 }
 
+// writeFiles ends each text with a newline, as sysfs does.
 func writeFiles(t *testing.T, files map[string]string) sysfs.Dir {
 	t.Helper()
-	dir := t.TempDir()
-	for name, text := range files {
-		path := filepath.Join(dir, name)
-		if err := os.MkdirAll(filepath.Dir(path), 0o750); err != nil {
-			t.Fatal(err)
-		}
-		if err := os.WriteFile(path, []byte(text+"\n"), 0o600); err != nil {
-			t.Fatal(err)
-		}
+	for name := range files {
+		files[name] += "\n"
 	}
-	return sysfs.Dir(dir)
+	return sysfs.Dir(filetree.New(t, files))
 }
 
 func TestRoCETablePrefersVersion2OnTheNearestNetwork(t *testing.T) {

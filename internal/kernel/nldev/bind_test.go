@@ -9,25 +9,11 @@ import (
 
 // counterSetEntry is laid out as fill_res_counter_entry does it.
 func counterSetEntry(t testing.TB) []byte {
-	const attrEntry = 81
-	e := netlink.NewAttributeEncoder()
-	e.Uint32(attrPortIndex, 1)
-	e.Uint32(attrSetID, 4)
-	e.Nested(attrHWCounters, func(table *netlink.AttributeEncoder) error {
-		for name, value := range map[string]uint64{"out_of_sequence": 1 << 40, "duplicate_request": 0} {
-			table.Nested(attrEntry, func(entry *netlink.AttributeEncoder) error {
-				entry.String(attrHWCounterName, name)
-				entry.Uint64(attrHWCounterValue, value)
-				return nil
-			})
-		}
-		return nil
+	return encode(t, func(e *netlink.AttributeEncoder) {
+		e.Uint32(attrPortIndex, 1)
+		e.Uint32(attrSetID, 4)
+		hwCounters(e, map[string]uint64{"out_of_sequence": 1 << 40, "duplicate_request": 0})
 	})
-	data, err := e.Encode()
-	if err != nil {
-		t.Fatal(err)
-	}
-	return data
 }
 
 func TestCounterSetIsReadByName(t *testing.T) {

@@ -9,19 +9,15 @@ import (
 )
 
 func encodeDevice(t testing.TB, d Device) []byte {
-	e := netlink.NewAttributeEncoder()
-	e.Uint32(attrDevIndex, d.Index)
-	e.String(attrDevName, d.Name)
-	e.Uint32(attrPortIndex, 1)
-	e.String(attrFirmware, d.Firmware)
-	e.Uint64(attrNodeGUID, d.GUID)
-	e.String(attrParentName, d.Parent)
-	e.String(attrDevProtocol, d.Protocol)
-	data, err := e.Encode()
-	if err != nil {
-		t.Fatal(err)
-	}
-	return data
+	return encode(t, func(e *netlink.AttributeEncoder) {
+		e.Uint32(attrDevIndex, d.Index)
+		e.String(attrDevName, d.Name)
+		e.Uint32(attrPortIndex, 1)
+		e.String(attrFirmware, d.Firmware)
+		e.Uint64(attrNodeGUID, d.GUID)
+		e.String(attrParentName, d.Parent)
+		e.String(attrDevProtocol, d.Protocol)
+	})
 }
 
 var someDevice = Device{Index: 7, Name: "smi0", GUID: 0xb83fd20300a1b2c3, Firmware: "28.41.1000", Protocol: "ib",

@@ -1,9 +1,9 @@
 package nldev
 
 import (
-	"os"
-	"path/filepath"
 	"testing"
+
+	"rdmad/internal/testkit/filetree"
 )
 
 func TestTheFixIsFoundOnlyInTheLoadedCore(t *testing.T) {
@@ -22,17 +22,7 @@ func TestTheFixIsFoundOnlyInTheLoadedCore(t *testing.T) {
 		"not in OFED's module":         {map[string]string{kallsyms: oldSymbols}, false},
 		"with nothing to read":         {nil, false},
 	} {
-		root := t.TempDir()
-		for file, content := range test.files {
-			path := filepath.Join(root, file)
-			if err := os.MkdirAll(filepath.Dir(path), 0o750); err != nil {
-				t.Fatal(err)
-			}
-			if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
-				t.Fatal(err)
-			}
-		}
-		if got := hasFixSymbol(root); got != test.want {
+		if got := hasFixSymbol(filetree.New(t, test.files)); got != test.want {
 			t.Errorf("%s: found is %v", name, got)
 		}
 	}

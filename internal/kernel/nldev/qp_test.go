@@ -12,16 +12,6 @@ import (
 	"rdmad/event"
 )
 
-func resEntry(t testing.TB, fill func(*netlink.AttributeEncoder)) attrs {
-	e := netlink.NewAttributeEncoder()
-	fill(e)
-	b, err := e.Encode()
-	if err != nil {
-		t.Fatal(err)
-	}
-	return b
-}
-
 func userQP(e *netlink.AttributeEncoder) {
 	e.Uint32(attrPortIndex, 2)
 	e.Uint32(attrResQPN, 19)
@@ -69,7 +59,7 @@ func TestQPsAreParsed(t *testing.T) {
 		// mlx5's QP for memory registration has type 0x1000.
 		{kernelQP(135, 0), QP{Number: 135, Port: 2, Type: QPTypeDriver, Creator: kernel}, 135},
 	} {
-		got := parseQP(resEntry(t, test.fill))
+		got := parseQP(encode(t, test.fill))
 		if diff := cmp.Diff(test.want, got); diff != "" || got.ID() != test.id {
 			t.Errorf("id %#x, want %#x\n%s", got.ID(), test.id, diff)
 		}
@@ -77,7 +67,7 @@ func TestQPsAreParsed(t *testing.T) {
 }
 
 func TestADriversAttributesStandApartFromTheCores(t *testing.T) {
-	cq := parseCQ(resEntry(t, func(e *netlink.AttributeEncoder) {
+	cq := parseCQ(encode(t, func(e *netlink.AttributeEncoder) {
 		e.Uint32(attrResEntries, 63)
 		driverData(e)
 	}))
@@ -105,7 +95,7 @@ func TestPeersAreParsed(t *testing.T) {
 		{sockaddr(unix.AF_IB, 8, "fe80::1"), ""},
 		{nil, ""},
 	} {
-		got := parseCMID(resEntry(t, func(e *netlink.AttributeEncoder) {
+		got := parseCMID(encode(t, func(e *netlink.AttributeEncoder) {
 			e.Uint8(attrResState, cmDisconnect)
 			e.Bytes(attrResDestination, test.sockaddr)
 		}))
@@ -116,10 +106,10 @@ func TestPeersAreParsed(t *testing.T) {
 }
 
 func qpReply(t testing.TB, count int) attrs {
-	return resEntry(t, func(e *netlink.AttributeEncoder) {
+	return encode(t, func(e *netlink.AttributeEncoder) {
 		e.Nested(attrResQP, func(e *netlink.AttributeEncoder) error {
 			for range count {
-				e.Bytes(attrResQP+1, resEntry(t, userQP))
+				e.Bytes(attrResQP+1, encode(t, userQP))
 			}
 			return nil
 		})
@@ -140,7 +130,7 @@ func TestReadingADumpAllocatesNothing(t *testing.T) {
 }
 
 func BenchmarkParseQP(b *testing.B) {
-	entry := resEntry(b, userQP)
+	entry := encode(b, userQP)
 	b.ReportAllocs()
 	for b.Loop() {
 		parseQP(entry)
@@ -148,9 +138,9 @@ func BenchmarkParseQP(b *testing.B) {
 }
 
 func FuzzResources(f *testing.F) {
-	f.Add([]byte(resEntry(f, userQP)))
-	f.Add([]byte(resEntry(f, kernelQP(1, QPTypeGSI))))
-	f.Add([]byte(resEntry(f, driverData)))
+	f.Add([]byte(encode(f, userQP)))
+	f.Add([]byte(encode(f, kernelQP(1, QPTypeGSI))))
+	f.Add([]byte(encode(f, driverData)))
 	f.Fuzz(func(t *testing.T, entry []byte) {
 		qp := parseQP(entry)
 		if e := qp.Event(); e.QPType == "" || e.QPState == "" || (qp.Type.Management() && qp.Number > 1) {

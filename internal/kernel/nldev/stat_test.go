@@ -13,22 +13,10 @@ import (
 
 func statReply(tb testing.TB, counters map[string]uint64) []byte {
 	tb.Helper()
-	e := netlink.NewAttributeEncoder()
-	about(4, 1)(e)
-	e.Nested(attrHWCounters, func(e *netlink.AttributeEncoder) error {
-		for name, value := range counters {
-			e.Nested(attrHWCounters+1, func(e *netlink.AttributeEncoder) error {
-				e.String(attrHWCounterName, name)
-				e.Uint64(attrHWCounterValue, value)
-				return nil
-			})
-		}
-		return nil
+	data := encode(tb, func(e *netlink.AttributeEncoder) {
+		about(4, 1)(e)
+		hwCounters(e, counters)
 	})
-	data, err := e.Encode()
-	if err != nil {
-		tb.Fatal(err)
-	}
 	return append(make([]byte, unix.NLMSG_HDRLEN), data...)
 }
 
@@ -62,9 +50,7 @@ func TestPortCountersAsksForOnePortAndAllocatesNothing(t *testing.T) {
 		t.Error(diff)
 	}
 
-	e := netlink.NewAttributeEncoder()
-	about(4, 1)(e)
-	data, _ := e.Encode()
+	data := encode(t, about(4, 1))
 	wantRequest, _ := netlink.Message{Header: netlink.Header{Length: 32, Type: client | cmdStatGet,
 		Flags: netlink.Request}, Data: data}.MarshalBinary()
 	if diff := cmp.Diff(wantRequest, request); diff != "" {
