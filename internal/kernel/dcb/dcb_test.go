@@ -41,8 +41,8 @@ func TestParse(t *testing.T) {
 }
 
 func TestLoopbackHasNoSettings(t *testing.T) {
-	if s, err := Read("lo"); err == nil {
-		t.Errorf("got %+v", s)
+	if s, err := Read("lo"); !errors.Is(err, errors.ErrUnsupported) {
+		t.Errorf("got %+v, %v", s, err)
 	}
 }
 

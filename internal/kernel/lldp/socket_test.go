@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"rdmad/internal/testkit/testenv"
 )
 
 func TestSystemdIsGivenASocketWhoseFilterStays(t *testing.T) {
@@ -20,7 +22,7 @@ func TestSystemdIsGivenASocketWhoseFilterStays(t *testing.T) {
 	defer systemd.Close()
 	t.Setenv("NOTIFY_SOCKET", path)
 	if err := HandOver(); errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.EAFNOSUPPORT) {
-		t.Skip("this process may open no packet socket")
+		testenv.Missing(t, "the right to open a packet socket")
 	} else if err != nil {
 		t.Fatal(err)
 	}
