@@ -69,8 +69,10 @@ func TestShippedFileShowsEveryDefault(t *testing.T) {
 func TestEveryExampleLoads(t *testing.T) {
 	examples := map[string][]string{"rdmad.toml": {strings.ReplaceAll(read(t, root+"/rdmad.toml"), "\n## ", "\n")}}
 	block := regexp.MustCompile("(?s)```toml\n(.*?)```")
-	err := filepath.WalkDir(root, func(path string, _ fs.DirEntry, err error) error {
+	err := filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
 		switch {
+		case err == nil && entry.IsDir() && entry.Name() == ".git":
+			return fs.SkipDir // Its files come and go while git runs.
 		case strings.HasSuffix(path, ".md"):
 			for _, match := range block.FindAllStringSubmatch(read(t, path), -1) {
 				examples[path] = append(examples[path], match[1])

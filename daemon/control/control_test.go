@@ -86,7 +86,13 @@ func TestClientAndServerAgree(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	go func() { _ = Serve(ctx, l, daemon) }()
+	done := make(chan error)
+	go func() { done <- Serve(ctx, l, daemon) }()
+	t.Cleanup(func() {
+		if err := <-done; err != nil {
+			t.Errorf("Serve gave %v", err)
+		}
+	})
 	if _, err := client.Ping(ctx, peer.PingRequest{}); !errors.Is(err, peers.ErrNotRunning) {
 		t.Errorf("Ping gave %v", err)
 	}

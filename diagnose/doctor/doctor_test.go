@@ -429,20 +429,22 @@ func TestRoCENode(t *testing.T) {
 }
 
 func TestWhatCannotBeSeenIsSkippedAndSaid(t *testing.T) {
-	r := newRig(t)
-	r.infiniband(1)
-	r.Write(adapterPort(0)+"/config", strings.Repeat("\x00", 63)) // As much as ordinary users get.
-	r.Remove("kernel/btf")
-	r.host.KernelLog = func() (string, error) { return "", os.ErrPermission }
-	report, err := Run(t.Context(), r.host, r.cfg)
-	r.must(err)
-	for check, reason := range map[string]string{"acs": "only root", "modules": "only root", "visibility": "BTF"} {
-		if !slices.ContainsFunc(report.Checks, func(f Finding) bool {
-			return f.Check == check && f.Status == Skip && strings.Contains(f.Message, reason)
-		}) {
-			t.Errorf("%s does not say %q: %+v", check, reason, report.Checks)
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
+		r.infiniband(1)
+		r.Write(adapterPort(0)+"/config", strings.Repeat("\x00", 63)) // As much as ordinary users get.
+		r.Remove("kernel/btf")
+		r.host.KernelLog = func() (string, error) { return "", os.ErrPermission }
+		report, err := Run(t.Context(), r.host, r.cfg)
+		r.must(err)
+		for check, reason := range map[string]string{"acs": "only root", "modules": "only root", "visibility": "BTF"} {
+			if !slices.ContainsFunc(report.Checks, func(f Finding) bool {
+				return f.Check == check && f.Status == Skip && strings.Contains(f.Message, reason)
+			}) {
+				t.Errorf("%s does not say %q: %+v", check, reason, report.Checks)
+			}
 		}
-	}
+	})
 }
 
 func TestTheReportSaysWhetherThereIsADevice(t *testing.T) {

@@ -2,13 +2,17 @@
 package slurm_test
 
 import (
+	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"rdmad/internal/testkit/servertest"
 )
 
 // standIns record their calls in $DIR/calls.
@@ -50,6 +54,23 @@ func pings(t *testing.T, pairs string) string {
 	return string(text)
 }
 
+// installProlog copies the prolog into dir, with settings there in place of this machine's own.
+func installProlog(t *testing.T, dir string) string {
+	t.Helper()
+	const shipped = "/etc/default/rdmad-prolog"
+	info, statErr := os.Stat("prolog.sh")
+	script, err := os.ReadFile("prolog.sh")
+	if err := errors.Join(statErr, err); err != nil || !bytes.Contains(script, []byte(shipped)) {
+		t.Fatalf("found no prolog that reads %s: %v", shipped, err)
+	}
+	path := filepath.Join(dir, "prolog.sh")
+	script = bytes.ReplaceAll(script, []byte(shipped), []byte(servertest.File(t, "RAILS='a b'\n")))
+	if err := os.WriteFile(path, script, info.Mode()); err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
 func TestThePrologDrainsOnlyForThisNodesOwnFault(t *testing.T) {
 	for _, c := range []struct {
 		name   string
@@ -74,9 +95,9 @@ func TestThePrologDrainsOnlyForThisNodesOwnFault(t *testing.T) {
 					t.Fatal(err)
 				}
 			}
-			prolog := exec.CommandContext(t.Context(), "./prolog.sh")
+			prolog := exec.CommandContext(t.Context(), installProlog(t, dir))
 			prolog.Env = []string{
-				"PATH=" + dir, "DIR=" + dir, "RAILS=a b", "SLURMD_NODENAME=n4", "SLURM_JOB_NODELIST=n1 n2 n3 n4 n5",
+				"PATH=" + dir, "DIR=" + dir, "SLURMD_NODENAME=n4", "SLURM_JOB_NODELIST=n1 n2 n3 n4 n5",
 				fmt.Sprint("DOCTOR=", c.doctor), "PINGS=" + pings(t, c.pings),
 			}
 			output, err := prolog.CombinedOutput()
