@@ -90,7 +90,11 @@ func newOnCall(t *testing.T, speed time.Duration) *onCall {
 		match := routingWaits.FindStringSubmatch(line)
 		return fmt.Sprintf("%s%dms", match[1], (parseDuration(t, match[3]) / speed).Milliseconds())
 	})
-	config = strings.Replace(config, "http://127.0.0.1:5001/", hook.URL, 1)
+	const shippedURL = "http://127.0.0.1:5001/"
+	if !strings.Contains(config, shippedURL) {
+		t.Fatalf("the configuration has no %q", shippedURL)
+	}
+	config = strings.ReplaceAll(config, shippedURL, hook.URL)
 	c.url = servertest.Alertmanager(t, config)
 	return c
 }

@@ -22,7 +22,9 @@ import (
 func newRunner(devices ...inventory.Device) *Runner {
 	inv := new(inventory.Inventory)
 	inv.Replace(devices, nil)
-	return New(DefaultConfig(), inv, nil, zap.NewNop())
+	cfg := DefaultConfig()
+	cfg.Slurm.BinDir = "/nonexistent" // A broken guard must not drain this machine.
+	return New(cfg, inv, nil, zap.NewNop())
 }
 
 // wantError checks that err has the words, or is nil if there are none.
