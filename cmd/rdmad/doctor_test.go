@@ -26,9 +26,8 @@ func TestDoctorSaysOnceThatThereIsNoDeviceAndNeverOK(t *testing.T) {
 		result := summariseReport(report)
 		var out strings.Builder
 		a := &app{out: bufio.NewWriter(&out)}
-		if err := a.printReport(result, report); err != nil || a.out.Flush() != nil {
-			t.Fatal(err)
-		}
+		must(t, a.printReport(result, report))
+		must(t, a.out.Flush())
 		text := out.String()
 		if result.state != c.state || !strings.HasPrefix(text, c.start) {
 			t.Errorf("with devices at %s the node is %s:\n%s", status, result.state, text)

@@ -33,8 +33,12 @@ func storeWith(t *testing.T, batch *store.Batch) string {
 }
 
 func eventsIn(t *testing.T, dir string, flags ...string) string {
+	t.Helper()
 	var out bytes.Buffer
-	execute(t.Context(), append([]string{"events", "--config", os.DevNull, "--state-dir", dir, "--runtime-dir", dir}, flags...), nil, &out, &out)
+	args := append([]string{"events", "--config", os.DevNull, "--state-dir", dir, "--runtime-dir", dir}, flags...)
+	if status := execute(t.Context(), args, nil, &out, &out); status != 0 {
+		t.Fatalf("rdmad events %q exited with %d: %s", flags, status, &out)
+	}
 	return out.String()
 }
 

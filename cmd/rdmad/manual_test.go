@@ -63,8 +63,10 @@ func TestTheManualsLinksLeadSomewhere(t *testing.T) {
 func TestTheManualsCommandsAndFlagsExist(t *testing.T) {
 	// A command follows a backquote, a prompt or a pipe, and ends where the shell or the quote ends it.
 	command := regexp.MustCompile("(?m)(?:`|^[$] |^[^|\n]+[|] )rdmad ([^`|&#\n]+)")
+	found := false
 	for path, page := range manualPages(t) {
 		for _, match := range command.FindAllStringSubmatch(page, -1) {
+			found = true
 			own, _, _ := strings.Cut(match[1], " -- ")
 			root := (&app{}).rootCommand()
 			root.InitDefaultHelpCmd()
@@ -79,6 +81,9 @@ func TestTheManualsCommandsAndFlagsExist(t *testing.T) {
 				}
 			}
 		}
+	}
+	if !found {
+		t.Error("found no command in the manual")
 	}
 }
 

@@ -634,6 +634,9 @@ func TestMalformedUpdatesEndTheConnection(t *testing.T) {
 	withNodes(t, func(t *testing.T, a, b *testNode) {
 		for _, packet := range [][]byte{{wireVersion}, make([]byte, updateSize), make([]byte, updateSize+1)} {
 			l, _ := connectPair(a, b)
+			if !a.server.Protections(1)[7].Protected {
+				t.Fatal("the QP is not protected to begin with")
+			}
 			_, _ = l.conn.Write(packet)
 			synctest.Wait()
 			if left := a.server.Protections(1); len(left) != 0 {
