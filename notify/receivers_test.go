@@ -7,7 +7,6 @@ import (
 	"io"
 	"net/http"
 	"net/http/httputil"
-	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -18,6 +17,7 @@ import (
 
 	"rdmad/event"
 	"rdmad/internal/cond"
+	"rdmad/internal/testkit/servertest"
 )
 
 const (
@@ -33,13 +33,7 @@ func shipped(t testing.TB, name string) File {
 	return File(path)
 }
 
-func tempFile(t testing.TB, content string) File {
-	path := filepath.Join(t.TempDir(), "file")
-	if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
-		t.Fatal(err)
-	}
-	return File(path)
-}
+func tempFile(t *testing.T, content string) File { return File(servertest.File(t, content)) }
 
 func firstLines(texts []string) []string {
 	for i := range texts {

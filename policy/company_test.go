@@ -161,12 +161,9 @@ func (tr *trial) waitAndAnswer(d time.Duration) {
 
 func (tr *trial) answer() {
 	for len(tr.actions) > 0 {
-		a := tr.actions[0]
-		tr.actions = tr.actions[1:]
+		a := tr.finishNext(event.Failed)
 		o := tr.outcomes[indexOfFault(a.Fault.Kind, a.Fault.Subject, a.Fault.Owner)]
 		o.actions = append(o.actions, fmt.Sprint(tr.now.Format(time.TimeOnly), " ", a.Name))
-		tr.p.Finish(a.Ticket, event.Result{Outcome: event.Failed})
-		tr.flush()
 	}
 }
 

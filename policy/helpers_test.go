@@ -157,6 +157,15 @@ func (n *node) runs(name event.ActionName, outcome event.Outcome) event.Action {
 	return a
 }
 
+// finishNext answers the oldest action that is due, and returns it.
+func (n *node) finishNext(outcome event.Outcome) event.Action {
+	a := n.actions[0]
+	n.actions = n.actions[1:]
+	n.p.Finish(a.Ticket, event.Result{Outcome: outcome})
+	n.flush()
+	return a
+}
+
 func (n *node) idle() {
 	n.t.Helper()
 	if len(n.actions) > 0 {

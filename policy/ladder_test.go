@@ -102,7 +102,7 @@ func TestSpentBudgetStopsAndPagesAcrossRestarts(t *testing.T) {
 	fail()
 	n.idle()
 	n.told("fired warning qp.error", "fired critical action.exhausted")
-	equal(t, "health", event.HealthOf(n.p.Open()), event.Healthy)
+	equal(t, "health", n.health(), event.Healthy)
 	n.wait(57 * time.Minute)
 	n.runs(event.RestartUnit, event.Succeeded)
 }
@@ -152,7 +152,7 @@ func TestHoldsKeepActionsBackUntilTheyEnd(t *testing.T) {
 func TestAckStopsActionsUntilItGetsWorse(t *testing.T) {
 	n := newNode(t, "[[rule]]\nname = 'port.down'\nactions = ['exec', 'bounce-link']\ncommand = ['/bin/true']\nmode = 'enforce'")
 	n.see(lasting(event.PortDown, port(card0)))
-	n.see(event.Event{Kind: event.OperatorAck, Incident: n.open().ID})
+	n.ack(n.open().ID)
 	n.runs(event.Exec, event.Failed)
 	n.idle()
 	n.wait(2 * time.Minute)
@@ -240,10 +240,7 @@ func TestRefusalsInFlightSpendNoBudget(t *testing.T) {
 	}
 	refused := 0
 	for ; len(n.actions) > 0; refused++ {
-		rest := n.actions[1:]
-		n.actions = n.actions[:1:1]
-		n.runs(event.RestartUnit, event.Refused)
-		n.actions = append(n.actions, rest...)
+		equal(t, "action", n.finishNext(event.Refused).Name, event.RestartUnit)
 	}
 	equal(t, "refusals", refused, sessions)
 	equal(t, "open incidents", len(n.p.Open()), sessions)

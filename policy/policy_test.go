@@ -96,7 +96,7 @@ func TestTenThousandQPsOfOneProcessAreOneIncident(t *testing.T) {
 	last := n.told("fired warning qp.error", "updated warning qp.error")[1]
 	equal(t, "QPs", last.QPs, 10000)
 	equal(t, "first QP", last.QPN, 20)
-	equal(t, "health", event.HealthOf(n.p.Open()), event.Healthy)
+	equal(t, "health", n.health(), event.Healthy)
 	if len(n.history) > 110 {
 		t.Errorf("the storm put %d events in the history", len(n.history))
 	}

@@ -90,12 +90,6 @@ actions = ["notify-owner", "restart-unit", "bounce-link", "slurm-drain"]`)
 	testenv.Seed(t)
 	rapid.Check(t, func(t *rapid.T) {
 		n := startNode(t, cfg)
-		finish := func(outcome event.Outcome) {
-			a := n.actions[0]
-			n.actions = n.actions[1:]
-			n.p.Finish(a.Ticket, event.Result{Outcome: outcome})
-			n.flush()
-		}
 		seeAny := func(t *rapid.T) {
 			e := logged(rapid.SampledFrom(kinds).Draw(t, "kind"), port(rapid.SampledFrom([]event.Subject{card0, card0Twin, card1}).Draw(t, "device")))
 			if e.Kind.IsWork() {
@@ -117,7 +111,7 @@ actions = ["notify-owner", "restart-unit", "bounce-link", "slurm-drain"]`)
 			},
 			"finish": func(t *rapid.T) {
 				if len(n.actions) > 0 {
-					finish(rapid.SampledFrom([]event.Outcome{event.Succeeded, event.Failed}).Draw(t, "outcome"))
+					n.finishNext(rapid.SampledFrom([]event.Outcome{event.Succeeded, event.Failed}).Draw(t, "outcome"))
 				}
 			},
 			"resolve": func(*rapid.T) {
@@ -140,7 +134,7 @@ actions = ["notify-owner", "restart-unit", "bounce-link", "slurm-drain"]`)
 		n.see(synced("kmsg"))
 		for range 100 {
 			for len(n.actions) > 0 {
-				finish(event.Succeeded)
+				n.finishNext(event.Succeeded)
 			}
 			n.wait(30 * time.Minute)
 		}

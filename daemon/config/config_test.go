@@ -159,10 +159,7 @@ func TestErrorNamesTheFileTheKeyAndTheFix(t *testing.T) {
 		"a = " + strings.Repeat("[\n", 100000):              "nest deeper than the limit",
 		strings.Repeat("a.", 100000) + "a = 1":              "nest deeper than the limit",
 	} {
-		path := filepath.Join(t.TempDir(), "rdmad.toml")
-		if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
-			t.Fatal(err)
-		}
+		path := tree(t, map[string]string{"rdmad.toml": text})
 		if _, err := Load(path); err == nil || !strings.HasPrefix(err.Error(), path+": ") || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.60q gave %v, want %q", text, err, want)
 		}
