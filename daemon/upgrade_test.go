@@ -154,7 +154,7 @@ func TestStoreOfFormat1OpensWhole(t *testing.T) {
 		}
 		drained := slices.Equal(status.Drains, []policy.Drain{{Action: event.SlurmDrain}})
 		if len(status.Suppressions) != 2 || !drained || source.recalled != "kept" {
-			t.Errorf("the holds are %v, the drains %v, and the source recalls %q", status.Suppressions, status.Drains, source.recalled)
+			t.Errorf("the suppressions are %v, the drains %v, and the source recalls %q", status.Suppressions, status.Drains, source.recalled)
 		}
 	})
 }

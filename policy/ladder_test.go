@@ -131,7 +131,7 @@ func TestNodeBudgetCoversAllTargets(t *testing.T) {
 	equal(t, "actions", len(n.actions), 2)
 }
 
-func TestHoldsKeepActionsBackUntilTheyEnd(t *testing.T) {
+func TestSuppressionsKeepActionsBackUntilTheyEnd(t *testing.T) {
 	for _, suppressionType := range []policy.SuppressionType{policy.Pause, policy.Silence} {
 		n := newNode(t, restartStorage+"mode = 'enforce'")
 		n.p.Suppress(policy.Suppression{ID: "h", Type: suppressionType, Until: n.now.Add(time.Hour)})

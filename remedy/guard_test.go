@@ -97,7 +97,7 @@ func TestOnlyTheOwnersServiceIsRestarted(t *testing.T) {
 	}
 }
 
-func TestAPersonsProcessInOthersServiceIsAGuest(t *testing.T) {
+func TestAPersonsProcessInAnothersServiceIsAGuest(t *testing.T) {
 	for _, tc := range []struct {
 		owner, main uint32
 		want        bool

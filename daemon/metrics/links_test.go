@@ -8,7 +8,7 @@ import (
 	"rdmad/eventsrc/counters"
 )
 
-func TestCountersOfCongestionAndTrafficAreALinksAndNoErrors(t *testing.T) {
+func TestCongestionAndTrafficAreNotExportedAsErrors(t *testing.T) {
 	port := event.Subject{Device: "efa_0", Port: 1}
 	page := scrape(exporterOf(Snapshot{Counters: []counters.Reading{
 		{Subject: port, Name: "np_cnp_sent", Class: counters.Congestion, Value: 7},

@@ -79,7 +79,7 @@ func TestThePrologDrainsOnlyForThisNodesOwnFault(t *testing.T) {
 		// reason begins the drain's, or is empty if the job may start.
 		reason string
 	}{
-		{"a failed check", 1, "", "RDMA CRITICAL: memlock\n"},
+		{"doctor finds a fault", 1, "", "RDMA CRITICAL: memlock\n"},
 		{"an rdmad that does not run", 127, "", ""},
 		{"a dead peer", 0, "a>n5! b>n5! a>n1 b>n1", ""},
 		{"no peer answers", 0, "a>n5! b>n5! a>n1! b>n1!", ""},

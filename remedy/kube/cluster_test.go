@@ -25,7 +25,7 @@ const leases = "/apis/coordination.k8s.io/v1/namespaces/rdmad/leases"
 
 var tenPercent = fleet.Limit{N: 10, Percent: true}
 
-// The cases share one server, which takes seconds to start. Each leaves no node cordoned.
+// The cases share one server, which takes seconds to start. Each but the last leaves no node cordoned.
 func TestAgainstARealAPIServer(t *testing.T) {
 	c := startCluster(t)
 	c.grow(t, 2)
