@@ -153,7 +153,7 @@ static inline int log_and_post_recv(struct qp *q, struct ibv_recv_wr *wr, struct
 static int defer_sends(struct qp *q, struct ibv_send_wr **wr, struct ibv_send_wr **bad)
 {
 	int error = log_sends(q, wr);
-	if (error && bad)
+	if (error && error != UNREPEATABLE && bad)
 		*bad = *wr;
 	return error;
 }

@@ -103,8 +103,8 @@ type Parser struct {
 	hosts map[string]string
 	// blames holds who blamed which address or name, in the lines that are no events.
 	blames map[blame]bool
-	// accuser is the host of the last problem if that blames its peer, and otherwise "".
-	accuser string
+	// accusers holds UCX's threads that have blamed a peer, and have yet to name it.
+	accusers map[string]bool
 	// shapes holds the general rules to try on a line of each shape, and shape is the last line's.
 	shapes map[string][]rule
 	shape  []byte
@@ -122,7 +122,7 @@ type Parser struct {
 func NewParser() *Parser {
 	return &Parser{
 		index: keywords(), compiled: map[string]*regexp.Regexp{}, hosts: map[string]string{}, shapes: map[string][]rule{},
-		blames: map[blame]bool{},
+		blames: map[blame]bool{}, accusers: map[string]bool{},
 	}
 }
 
@@ -190,7 +190,7 @@ func (p *Parser) parse(line []byte, anyProgram bool) *event.Event {
 		p.echoLines = maxEchoGap
 	}
 	e := p.newEvent(problem, line)
-	p.expectRequest(problem, e)
+	p.expectRequest(problem, line)
 	if p.has(idDump) {
 		p.dump = dump{linesLeft: maxDumpLines, host: e.Host}
 	}

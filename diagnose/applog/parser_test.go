@@ -464,6 +464,7 @@ func TestAFailureThatIsPassedOnIsOneFault(t *testing.T) {
 func TestUCXNamesThePeerOnItsNextLine(t *testing.T) {
 	const (
 		first   = "[n1:70:0:70] ib_mlx5_log.c:100  "
+		sibling = "[n1:71:0:71] ib_mlx5_log.c:100  "
 		second  = "[n2:70:0:70] ib_mlx5_log.c:100  "
 		timeout = "Transport retry count exceeded on mlx5_0:1/RoCE (synd 0x15 vend 0x81 hw_synd 0/0)\n"
 		ownKey  = "Local protection error on mlx5_0:1/RoCE (synd 0x4 vend 0x51 hw_synd 0/2)\n"
@@ -475,9 +476,13 @@ func TestUCXNamesThePeerOnItsNextLine(t *testing.T) {
 		first + timeout + first + request + "rmac 02:00:00:00:00:01 sgix 0 dgid fe80::1 tc 0]": {{"fe80::1", []string{"n1"}}},
 		first + timeout + first + request + "dlid=703 sl=0 port=1 src_path_bits=0]":            {{"LID 703", []string{"n1"}}},
 		first + timeout + first + request + "rlid 703]":                                        {{"LID 703", []string{"n1"}}},
-		// A host's own fault accuses nobody, even amid another host's timeout.
-		first + ownKey + first + routed:                    nil,
-		first + ownKey + second + timeout + first + routed: nil,
+		first + timeout + second + timeout + first + request + "rlid 7]\n" + second + request + "rlid 8]": {
+			{"LID 7", []string{"n1"}}, {"LID 8", []string{"n2"}},
+		},
+		first + timeout + first + routed + first + request + "rlid 7]": {{"192.0.2.9", []string{"n1"}}},
+		// A process's own fault accuses nobody, even amid another's timeout.
+		first + ownKey + first + routed:                     nil,
+		first + ownKey + sibling + timeout + first + routed: nil,
 	} {
 		p := NewParser()
 		job := NewJob(p)

@@ -1,29 +1,33 @@
 package applog
 
-import "rdmad/event"
-
 // UCX follows a failed completion with a line that shows the request. Only that line has the peer.
 var (
 	requestGID = newForm("dgid", `\[rqpn .*dgid[ =]`+ipAddress)
 	requestLID = newForm("lid", `\[rqpn \S+ (?:rlid |dlid=)([1-9]\d*)`)
+	// ucxThread pairs the two lines, between which those of other ranks may come.
+	ucxThread = newForm("ib_mlx5_log", `\[([a-zA-Z][\w.-]* *: *\d+ *(?::[ \d]+)*)\]`)
 )
 
-// expectRequest notes whose request the line after a problem may show.
-func (p *Parser) expectRequest(problem *Problem, e *event.Event) {
-	p.accuser = ""
-	if problem.blamesPeer {
-		p.accuser = e.Host
+// expectRequest notes that the thread which printed a problem accuses the peer of its next request.
+func (p *Parser) expectRequest(problem *Problem, line []byte) {
+	if !problem.blamesPeer || len(p.accusers) >= maxPairs {
+		return
+	}
+	if thread := ucxThread.find(line); thread != "" {
+		p.accusers[thread] = true
 	}
 }
 
-// learnRequest keeps the peer of the request that line shows, if its failure was the peer's fault.
+// learnRequest keeps the peer of the request that line shows, if its thread accuses that.
 func (p *Parser) learnRequest(line []byte) {
-	if p.accuser == "" || p.hostIn(line) != p.accuser || len(p.blames) >= maxPairs {
+	thread := ucxThread.find(line)
+	if !p.accusers[thread] || len(p.blames) >= maxPairs {
 		return
 	}
+	delete(p.accusers, thread)
 	if gid := requestGID.find(line); gid != "" {
-		p.blames[blame{p.accuser, plainAddress(gid)}] = true
+		p.blames[blame{p.hostIn(line), plainAddress(gid)}] = true
 	} else if lid := requestLID.find(line); lid != "" {
-		p.blames[blame{p.accuser, "LID " + lid}] = true
+		p.blames[blame{p.hostIn(line), "LID " + lid}] = true
 	}
 }

@@ -413,7 +413,8 @@ static void test_unknown_operation_while_held(void)
 {
 	begin(1, TWO_CQS, 0);
 	stall();
-	post(0, (struct ibv_send_wr){.wr_id = 2, .opcode = IBV_WR_LOCAL_INV});
+	struct ibv_send_wr *bad = NULL, wr = {.wr_id = 2, .opcode = IBV_WR_LOCAL_INV};
+	CHECK(!ibv_post_send(ends[0]->qp, &wr, &bad) && !bad);
 	CHECK(await_send(0, 1, 1) == IBV_WC_RETRY_EXC_ERR && await_send(0, 2, 1) == IBV_WC_WR_FLUSH_ERR);
 }
 
