@@ -118,7 +118,11 @@ func (p *Policy) weigh(c *condition, t *treatment) {
 		if e.Message != f.lead.Message {
 			p.touchIncident(f.incident, minor)
 		}
+		link := f.lead.Link
 		p.setLead(f, c, t)
+		if isLead && link != nil && link.DownReason != "" {
+			f.lead.Link = link // No event has the reason, which came as evidence.
+		}
 		p.joinSuspect(f)
 	case isLead:
 		f.lead.Device = cmp.Or(e.Device, f.lead.Device)

@@ -87,20 +87,13 @@ func (s *Source) Collect(ctx context.Context, inc *event.Incident, into *event.E
 	cables := s.inv.CablesOf(&inc.Subject, inc.Code)
 	for i := range cables {
 		netdev := cables[i].Netdev
-		if port, _ := d.Port(cables[i].Port); port.HasEthtool(netdev) && !s.isUp(port, netdev) {
+		// The inventory may not show the port as down yet. A driver gives no reason for a link that is up.
+		if port, _ := d.Port(cables[i].Port); port.HasEthtool(netdev) {
 			// The incident is whole without a reason.
 			cables[i].DownReason, _ = s.query(ctx, &d, func() (string, error) { return s.kernel.downReason(netdev) })
 		}
 	}
 	into.Link = inventory.CommonLink(cables)
-}
-
-// isUp reports whether one of p's interfaces has a link.
-func (s *Source) isUp(p inventory.Port, netdev string) bool {
-	if netdev == p.Netdev {
-		return p.State != inventory.PortDown && p.State != inventory.PortUnknown
-	}
-	return s.root.Netdev(netdev).OperUp()
 }
 
 func (s *Source) query(ctx context.Context, d *inventory.Device, read func() (string, error)) (string, error) {

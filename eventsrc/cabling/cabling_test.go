@@ -63,8 +63,13 @@ func onNode(t *testing.T, test func(*node)) {
 				f.cableReads.Add(1)
 				return "cable-" + netdev, nil
 			},
-			downReason: func(string) (string, error) { return "no cable", nil },
-			listen:     func(index int) (receiver, error) { return fakeReceiver{f.frames[index], make(chan struct{})}, nil },
+			downReason: func(netdev string) (string, error) {
+				if f.Root.Netdev(netdev).OperUp() {
+					return "", nil
+				}
+				return "no cable", nil
+			},
+			listen: func(index int) (receiver, error) { return fakeReceiver{f.frames[index], make(chan struct{})}, nil },
 		}
 		test(f)
 	})
@@ -73,6 +78,11 @@ func onNode(t *testing.T, test func(*node)) {
 func (f *node) port() *inventory.Port { return &f.Devices[0].Ports[0] }
 
 func (f *node) setState(state inventory.PortState) {
+	operState := "up"
+	if state == inventory.PortDown {
+		operState = "down"
+	}
+	f.Write(f.Root.Netdev("eth0").Join("operstate"), operState)
 	f.port().State = state
 	f.Publish()
 }
@@ -105,6 +115,14 @@ func TestWhatWasLearntOutlastsTheLinkAndARestart(t *testing.T) {
 		want.DownReason = "no cable"
 		f.expect("", want)
 		f.ExpectLimits()
+	})
+}
+
+func TestAnAlertThatIsAheadOfTheInventoryGetsItsReason(t *testing.T) {
+	onNode(t, func(f *node) {
+		f.Start(f.source)
+		f.Write(f.Root.Netdev("eth0").Join("operstate"), "down")
+		f.expect("", event.Link{CardSerial: "MT1", CableSerial: "cable-eth0", DownReason: "no cable"})
 	})
 }
 

@@ -157,13 +157,21 @@ func (w *watcher) followState(c *cable) {
 	bounced := changes != c.carrierChanges
 	c.carrierChanges = changes
 	switch {
-	case !w.source.isUp(c.port, c.Netdev):
+	case !w.isUp(c):
 		c.upSince = time.Time{}
 	case c.upSince.IsZero(), bounced:
 		c.upSince, c.confirmed = time.Now(), false
 	case !c.confirmed && time.Since(c.upSince) >= silenceTimeout:
 		c.Switch, c.SwitchPort = "", ""
 	}
+}
+
+// isUp reports whether c's interface has a link.
+func (w *watcher) isUp(c *cable) bool {
+	if c.Netdev == c.port.Netdev {
+		return c.port.State != inventory.PortDown && c.port.State != inventory.PortUnknown
+	}
+	return w.source.root.Netdev(c.Netdev).OperUp()
 }
 
 // followInterface listens on c's interface, also while it is down: a switch announces
