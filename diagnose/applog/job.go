@@ -51,17 +51,15 @@ func (f *Finding) Reporters() []string { return slices.Sorted(maps.Keys(f.report
 type Job struct {
 	parser   *Parser
 	findings map[*Problem]*Finding
-	// blames holds who blamed which address or name.
-	blames  map[blame]bool
-	pairs   int
-	reports int
+	pairs    int
+	reports  int
 }
 
 type blame struct{ reporter, peer string }
 
 // NewJob returns an empty job, whose events parser makes.
 func NewJob(parser *Parser) *Job {
-	return &Job{parser: parser, findings: map[*Problem]*Finding{}, blames: map[blame]bool{}}
+	return &Job{parser: parser, findings: map[*Problem]*Finding{}}
 }
 
 // Add takes the next event of [Parser.Parse], and returns how often its problem has been seen.
@@ -85,8 +83,8 @@ func (j *Job) Add(file string, e *event.Event) int {
 		f.reporters[name] = true
 		j.pairs++
 	}
-	if b := (blame{report.reporter(), e.Peer}); problem.blamesPeer && e.Peer != "" && !j.blames[b] {
-		j.blames[b] = true
+	if b := (blame{report.reporter(), e.Peer}); problem.blamesPeer && e.Peer != "" && !j.parser.blames[b] {
+		j.parser.blames[b] = true
 		j.pairs++
 	}
 	return f.Lines
@@ -140,9 +138,7 @@ type Suspect struct {
 // and over half of all.
 func (j *Job) Suspects() (suspects []Suspect, isClear bool) {
 	accusersOf, everyone := map[string][]string{}, map[string]bool{}
-	blames := maps.Clone(j.blames)
-	maps.Copy(blames, j.parser.blames)
-	for b := range blames {
+	for b := range j.parser.blames {
 		name := j.hostOf(b.peer)
 		accusersOf[name] = append(accusersOf[name], b.reporter)
 		everyone[b.reporter] = true

@@ -101,7 +101,7 @@ type Parser struct {
 	compiled map[string]*regexp.Regexp
 	// hosts gives the host that has an address.
 	hosts map[string]string
-	// blames holds who blamed which address or name, in the lines that are no events.
+	// blames holds who blamed which address or name. The [Job] adds those of the events.
 	blames map[blame]bool
 	// accusers holds UCX's threads that have blamed a peer, and have yet to name it.
 	accusers map[string]bool

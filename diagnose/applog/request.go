@@ -2,7 +2,6 @@ package applog
 
 // UCX follows a failed completion with a line that shows the request. Only that line has the peer.
 var (
-	requestGID = newForm("dgid", `\[rqpn .*dgid[ =]`+ipAddress)
 	requestLID = newForm("lid", `\[rqpn \S+ (?:rlid |dlid=)([1-9]\d*)`)
 	// ucxThread pairs the two lines, between which those of other ranks may come.
 	ucxThread = newForm("ib_mlx5_log", `\[([a-zA-Z][\w.-]* *: *\d+ *(?::[ \d]+)*)\]`)
@@ -25,7 +24,7 @@ func (p *Parser) learnRequest(line []byte) {
 		return
 	}
 	delete(p.accusers, thread)
-	if gid := requestGID.find(line); gid != "" {
+	if gid := first(peerForms, line); gid != "" {
 		p.blames[blame{p.hostIn(line), plainAddress(gid)}] = true
 	} else if lid := requestLID.find(line); lid != "" {
 		p.blames[blame{p.hostIn(line), "LID " + lid}] = true
