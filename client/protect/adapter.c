@@ -58,7 +58,7 @@ static void end_move(struct qp *q, enum ibv_qp_state state, int error)
 
 int adapter_modify(struct qp *q, struct ibv_qp_attr *attr, int mask)
 {
-	enum ibv_qp_state state = mask & IBV_QP_STATE ? attr->qp_state : IBV_QPS_UNKNOWN;
+	enum ibv_qp_state state = wanted_state(attr, mask);
 	begin_move(q, state);
 	int error = real.modify_qp(q->ibv, attr, mask);
 	end_move(q, state, error);

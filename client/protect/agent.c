@@ -1,8 +1,6 @@
 // The agent serves each connected QP when the data path, a notice or the clock asks for it.
 #include "protect.h"
 
-#include <pthread.h>
-
 enum {
 	// New connections are left alone until none has come for PAUSE_MS, so that a burst of them is not slowed.
 	PAUSE_MS = 100,
@@ -51,6 +49,15 @@ void agent_unlock(void)
 	int state = cancel_state;
 	pthread_mutex_unlock(&mutex);
 	pthread_setcancelstate(state, NULL);
+}
+
+void agent_end(struct qp *q, const char *reason)
+{
+	batches_exclude(q);
+	agent_lock();
+	recovery_end(q, reason);
+	agent_unlock();
+	batches_allow(q);
 }
 
 void agent_attend(struct qp *q)
@@ -210,6 +217,7 @@ static void release_locks(struct device *device)
 	LIST_FOREACH(srq, &device->srqs, of_device)
 		unlock(&srq->lock);
 	LIST_FOREACH(q, &device->qps, of_device) {
+		q->batch = (struct batch){0};
 		unlock(&q->send.lock);
 		unlock(&q->recv.lock);
 	}

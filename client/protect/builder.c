@@ -1,10 +1,10 @@
 // Logs the work requests that ibv_wr_* build. Each call goes on to the provider, unless a
-// recovery is under way. The send queue is locked from ibv_wr_start to the batch's end.
+// recovery is under way.
 #include "protect.h"
 
 static bool forwards(const struct qp *q)
 {
-	return q->send.posting == PASSING || q->send.posting == LOGGING;
+	return q->batch.state == FORWARDED;
 }
 
 // Returns the request that is being built, or NULL if it is not logged.
@@ -19,7 +19,7 @@ static struct request *latest(struct qp *q)
 static struct qp *begin(struct ibv_qp_ex *ex, struct request *fields)
 {
 	struct qp *q = record_of(ex);
-	if (q->send.posting == PASSING || q->batch.error)
+	if (q->batch.error || q->send.posting == PASSING)
 		return q;
 	if (!claim_request(&q->send, relaxed(q->send.tail) + q->batch.size)) {
 		q->batch.error = ENOMEM;
@@ -137,8 +137,7 @@ static void wr_set_inline_data_list(struct ibv_qp_ex *ex, size_t count, const st
 static void wr_start(struct ibv_qp_ex *ex)
 {
 	struct qp *q = record_of(ex);
-	lock(&q->send.lock);
-	q->batch = (struct batch){0};
+	batch_open(q);
 	if (forwards(q))
 		q->builder->wr_start(ex);
 }
@@ -174,8 +173,14 @@ static int post_batch(struct qp *q, struct ibv_qp_ex *ex)
 static int wr_complete(struct ibv_qp_ex *ex)
 {
 	struct qp *q = record_of(ex);
-	int error = q->send.posting == FLUSHING ? flush_batch(q) : post_batch(q, ex);
-	unlock(&q->send.lock);
+	int error;
+	if (unlikely(q->batch.state == CANCELLED))
+		error = q->batch.error;
+	else if (unlikely(q->send.posting == FLUSHING))
+		error = flush_batch(q);
+	else
+		error = post_batch(q, ex);
+	batch_close(q);
 	return error;
 }
 
@@ -184,7 +189,7 @@ static void wr_abort(struct ibv_qp_ex *ex)
 	struct qp *q = record_of(ex);
 	if (forwards(q))
 		q->builder->wr_abort(ex);
-	unlock(&q->send.lock);
+	batch_close(q);
 }
 
 bool builder_attach(struct qp *q, struct ibv_qp_ex *ex)

@@ -179,9 +179,7 @@ static int post_unlogged(struct qp *q, struct ibv_send_wr *wr, struct ibv_send_w
 // The protection ends first, since a recovery could not make up the completion of a request that the log lacks.
 static int end_and_post(struct qp *q, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
 {
-	agent_lock();
-	recovery_end(q, unlogged);
-	agent_unlock();
+	agent_end(q, unlogged);
 	return post_send(q->ibv, wr, bad);
 }
 

@@ -3,6 +3,7 @@
 //
 //   verbs.c     the functions that take the place of libibverbs's
 //   post.c      logs work requests; builder.c does so for ibv_wr_*, and srq.c for shared queues
+//   batch.c     locks a QP from ibv_wr_start to ibv_wr_complete
 //   poll.c      retires them, and hides errors; poll_ex.c does so for extended CQs
 //   wake.c      wakes a completion channel for completions that the adapter does not have
 //   recover.c   the protocol between the two ends
@@ -12,13 +13,14 @@
 //   system.c    the agent's thread, socket and clock; real.c finds libibverbs
 //   table.c     finds the record of an object; pool.c has the records' memory
 //
-// Locks are taken in this order: the agent's, a QP's send queue, its receive queue, CQs by
-// address, an SRQ. The data path takes the agent's only to end a QP's protection.
+// Locks are taken in this order: a QP's batch, the agent's, the QP's send queue, its receive queue,
+// CQs by address, an SRQ. The data path takes the agent's only to end a QP's protection.
 #ifndef PROTECT_H
 #define PROTECT_H
 
 #include <errno.h>
 #include <infiniband/verbs.h>
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdlib.h>
@@ -363,6 +365,8 @@ struct recovery {
 	const char *ended;
 	// failed means that the application got an error that had been held.
 	bool failed;
+	// suspected means that the adapter must be asked whether the QP has failed.
+	bool suspected;
 	// own and peer are in host byte order.
 	struct statement own, peer;
 	enum { CURRENT, STATUS_CHANGED, STATEMENT_CHANGED } daemon_view;
@@ -391,8 +395,18 @@ struct recovery {
 	} requests;
 };
 
+enum batch_state {
+	NO_BATCH,
+	FORWARDED, // the provider builds it too
+	WITHHELD,  // only the log has it
+	CANCELLED, // it goes nowhere, and no longer holds the send queue's lock
+};
+
 // A batch is what has been built since ibv_wr_start.
 struct batch {
+	// holder is the thread that has this lock, or 0. The lock guards the rest.
+	_Atomic pthread_t holder;
+	enum batch_state state;
 	uint32_t size;
 	// error is an errno value once a request could not be logged.
 	int error;
@@ -523,6 +537,18 @@ void builder_reattach(struct qp *q);
 // Makes up the flush of a send that is posted while FLUSHING.
 void flush_send(struct qp *q, uint64_t wr_id);
 
+// batch.c
+
+void batch_open(struct qp *q);
+void batch_close(struct qp *q);
+// Drops an open batch, whose ibv_wr_complete then fails. No other thread may be building it.
+void batch_cancel(struct qp *q);
+// Waits for another thread's batch, or cancels the caller's own, and keeps new ones out until batches_allow.
+void batches_exclude(struct qp *q);
+// Does so under the agent's lock. It cancels nothing, and returns false after a short wait.
+bool batches_try_exclude(struct qp *q);
+void batches_allow(struct qp *q);
+
 // srq.c
 
 // The caller of these two holds the agent's lock. srq_create returns NULL if there is no memory.
@@ -602,6 +628,12 @@ bool log_end(struct qp *q);
 
 // adapter.c. Functions that return int return 0 or an errno value.
 
+// Returns IBV_QPS_UNKNOWN if a change names no state.
+static inline enum ibv_qp_state wanted_state(const struct ibv_qp_attr *attr, int mask)
+{
+	return mask & IBV_QP_STATE ? attr->qp_state : IBV_QPS_UNKNOWN;
+}
+
 // Notes the values behind the connection's indexes.
 int connection_record(struct connection *c, struct ibv_context *context);
 // Finds those values' present indexes. It fails while the port is down.
@@ -624,17 +656,19 @@ enum self_test self_test(struct device *device, const struct connection *c);
 
 void recovery_serve(struct qp *q);
 void recovery_notice(struct qp *q, const struct notice *notice);
-// Ends the QP's protection. An error that is being held goes to the application.
+// Reports whether the application must not see that the QP is in another state than it set.
+bool recovery_conceals(struct qp *q);
+// Ends the QP's protection. An error that is being held goes to the application. The caller has excluded batches.
 void recovery_end(struct qp *q, const char *reason);
 // Does so for a QP that is reset or destroyed, which the daemon then forgets.
 void recovery_close(struct qp *q);
-// Reports whether the application must not see that the QP is in another state than it set.
-bool recovery_conceals(struct qp *q);
 
 // agent.c
 
 void agent_lock(void);
 void agent_unlock(void);
+// Calls recovery_end, and takes the locks for it.
+void agent_end(struct qp *q, const char *reason);
 // These two are for the data path, and take no lock that it may hold.
 void agent_attend(struct qp *q);
 void agent_doubt(struct qp *q, const char *reason);

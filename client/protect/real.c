@@ -7,7 +7,6 @@
 #include "protect.h"
 
 #include <dlfcn.h>
-#include <pthread.h>
 
 struct real real;
 

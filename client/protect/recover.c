@@ -437,9 +437,12 @@ static void run_timers(struct qp *q)
 		agent_schedule(q, r->held_since + hold_ms());
 }
 
-void recovery_serve(struct qp *q)
+static void serve(struct qp *q)
 {
 	struct recovery *r = &q->recovery;
+	if (r->suspected)
+		detect_failure(q);
+	r->suspected = false;
 	if (r->pairing == UNANNOUNCED)
 		announce(q);
 	if (awaits_read(q) && log_replay_rest(q))
@@ -455,6 +458,16 @@ void recovery_serve(struct qp *q)
 	if (!r->ended && !refuse(q, reason_to_end(q)))
 		run_timers(q);
 	publish(q);
+}
+
+void recovery_serve(struct qp *q)
+{
+	if (!batches_try_exclude(q)) {
+		agent_schedule(q, now_ms() + RETRY_MS);
+		return;
+	}
+	serve(q);
+	batches_allow(q);
 }
 
 void recovery_notice(struct qp *q, const struct notice *notice)
@@ -479,10 +492,10 @@ void recovery_notice(struct qp *q, const struct notice *notice)
 		break;
 	case NOTICE_REFUSED:
 		if (s.token == r->own.token)
-			end(q, "rdmad cannot confirm that this process owns it");
+			agent_doubt(q, "rdmad cannot confirm that this process owns it");
 		break;
 	case NOTICE_FAILED:
-		detect_failure(q);
+		r->suspected = true;
 		break;
 	}
 	recovery_serve(q);
@@ -490,12 +503,11 @@ void recovery_notice(struct qp *q, const struct notice *notice)
 
 bool recovery_conceals(struct qp *q)
 {
-	detect_failure(q);
-	if (acquire(q->mode) == HIDING)
-		recovery_serve(q);
-	publish(q);
+	if (acquire(q->mode) < GUARDING)
+		return false;
+	q->recovery.suspected = true;
+	recovery_serve(q);
 	if (q->due)
 		system_wake();
-	enum mode mode = acquire(q->mode);
-	return mode == HIDING || mode == GUARDING;
+	return acquire(q->mode) >= GUARDING;
 }

@@ -19,11 +19,8 @@ static int bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bin
 {
 	struct device *device = record_of(qp->context);
 	struct qp *q = record_of(qp);
-	if (q) {
-		agent_lock();
-		recovery_end(q, "it binds memory windows");
-		agent_unlock();
-	}
+	if (q)
+		agent_end(q, "it binds memory windows");
 	return device->ops.bind_mw(qp, mw, bind);
 }
 
@@ -375,6 +372,7 @@ static void free_qp(struct qp *q)
 
 static void forget_qp(struct qp *q)
 {
+	batch_cancel(q);
 	if (q->connected.le_prev)
 		disconnect_qp(q);
 	unlist_qp(q);
@@ -406,6 +404,7 @@ EXPORT int ibv_destroy_qp(struct ibv_qp *qp)
 	if (!q)
 		return real.destroy_qp(qp);
 	agent_lock();
+	batch_cancel(q);
 	disconnect_qp(q);
 	unlist_qp(q);
 	agent_unlock();
@@ -491,13 +490,15 @@ static bool changes_only_rnr_timer(const struct qp *q, enum ibv_qp_state state, 
 	return q->recovery.state == IBV_QPS_RTS && stays && (mask & ~IBV_QP_STATE) == IBV_QP_MIN_RNR_TIMER;
 }
 
-// During a recovery, the timer waits for the move to RTS.
-static int change_rnr_timer(struct qp *q, struct ibv_qp_attr *attr, int mask)
+// During a recovery, the timer waits for the move to RTS. The change names no state, and so disturbs no batch.
+static int change_rnr_timer(struct qp *q, struct ibv_qp_attr *attr)
 {
+	agent_lock();
 	bool deferred = recovery_conceals(q) && acquire(q->mode) == HIDING;
-	int error = deferred ? 0 : adapter_modify(q, attr, mask);
+	int error = deferred ? 0 : real.modify_qp(q->ibv, attr, IBV_QP_MIN_RNR_TIMER);
 	if (!error)
-		keep_attributes(&q->connection.attr, attr, mask);
+		q->connection.attr.min_rnr_timer = attr->min_rnr_timer;
+	agent_unlock();
 	return error;
 }
 
@@ -508,7 +509,7 @@ static int connect_qp(struct qp *q, struct ibv_qp_attr *attr, int mask)
 	if (error)
 		return error;
 	keep_attributes(&q->connection.attr, attr, mask);
-	if (!(mask & IBV_QP_STATE) || attr->qp_state != IBV_QPS_RTR)
+	if (wanted_state(attr, mask) != IBV_QPS_RTR)
 		return 0;
 	agent_lock();
 	if (mask & IBV_QP_ALT_PATH) // No earlier move may set one.
@@ -520,15 +521,10 @@ static int connect_qp(struct qp *q, struct ibv_qp_attr *attr, int mask)
 	return 0;
 }
 
-EXPORT int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
+// The caller has excluded batches.
+static int change_qp(struct qp *q, struct ibv_qp_attr *attr, int mask)
 {
-	load_real();
-	struct qp *q = record_of(qp);
-	enum ibv_qp_state state = mask & IBV_QP_STATE ? attr->qp_state : IBV_QPS_UNKNOWN;
-	if (!q && state == IBV_QPS_INIT)
-		q = adopt_qp(qp, NULL);
-	if (!q)
-		return real.modify_qp(qp, attr, mask);
+	enum ibv_qp_state state = wanted_state(attr, mask);
 	if (state == IBV_QPS_RESET)
 		return reset_qp(q, attr, mask);
 	// Only the application's own moves change this.
@@ -542,17 +538,29 @@ EXPORT int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 		agent_unlock();
 		return error;
 	}
-	if (changes_only_rnr_timer(q, state, mask)) {
-		int error = change_rnr_timer(q, attr, mask);
-		agent_unlock();
-		return error;
-	}
 	recovery_end(q, state == IBV_QPS_ERR ? "its owner disconnected it" : "its owner changed it after connecting");
 	struct ibv_qp_attr changed = *attr;
 	if (q->recovery.renumbered)
 		changed.sq_psn = q->connection.attr.sq_psn;
 	agent_unlock();
 	return adapter_modify(q, &changed, mask);
+}
+
+EXPORT int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
+{
+	load_real();
+	struct qp *q = record_of(qp);
+	enum ibv_qp_state state = wanted_state(attr, mask);
+	if (!q && state == IBV_QPS_INIT)
+		q = adopt_qp(qp, NULL);
+	if (!q)
+		return real.modify_qp(qp, attr, mask);
+	if (changes_only_rnr_timer(q, state, mask))
+		return change_rnr_timer(q, attr);
+	batches_exclude(q);
+	int error = change_qp(q, attr, mask);
+	batches_allow(q);
+	return error;
 }
 
 EXPORT int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask, struct ibv_qp_init_attr *init)

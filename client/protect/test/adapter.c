@@ -53,7 +53,8 @@ struct model_qp {
 	uint32_t expected_psn;
 	bool in_message, holds_shared_receive;
 	struct wqe receive;
-	// built counts the requests since ibv_wr_start.
+	// A provider's send queue is locked while building. built counts the requests since ibv_wr_start.
+	bool building;
 	unsigned built;
 	TAILQ_ENTRY(model_qp) link;
 };
@@ -405,6 +406,7 @@ static int model_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv
 {
 	LOCKED;
 	struct model_qp *q = (struct model_qp *)qp;
+	CHECK(!q->building);
 	for (*bad = wr; *bad; *bad = (*bad)->next) {
 		if (!q->takes_sends || !stage(&q->sends, 0, **bad))
 			return ENOMEM;
@@ -482,7 +484,9 @@ static int model_req_notify_cq(struct ibv_cq *cq, int solicited_only)
 
 static struct wqe *build(struct ibv_qp_ex *ex, enum ibv_wr_opcode opcode, uint32_t rkey, uint64_t addr, __be32 imm)
 {
+	LOCKED;
 	struct model_qp *q = (struct model_qp *)ex;
+	CHECK(q->building);
 	struct wqe *w = stage(&q->sends, q->built++, (struct ibv_send_wr){
 		.wr_id = ex->wr_id, .opcode = opcode, .send_flags = ex->wr_flags, .imm_data = imm, .wr.rdma = {addr, rkey}});
 	CHECK(w);
@@ -528,7 +532,9 @@ static void wr_atomic_cmp_swp(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t addr
 
 static struct wqe *last_built(struct ibv_qp_ex *ex)
 {
+	LOCKED;
 	struct model_qp *q = (struct model_qp *)ex;
+	CHECK(q->building);
 	return wqe_at(&q->sends, q->sends.tail + q->built - 1);
 }
 
@@ -559,21 +565,30 @@ static void wr_set_inline_data_list(struct ibv_qp_ex *ex, size_t count, const st
 
 static void wr_start(struct ibv_qp_ex *ex)
 {
-	pthread_mutex_lock(&mutex);
-	((struct model_qp *)ex)->built = 0;
+	LOCKED;
+	struct model_qp *q = (struct model_qp *)ex;
+	CHECK(!q->building);
+	q->building = true;
 }
 
 static int wr_complete(struct ibv_qp_ex *ex)
 {
-	for (struct model_qp *q = (struct model_qp *)ex; q->built; q->built--)
+	LOCKED;
+	struct model_qp *q = (struct model_qp *)ex;
+	CHECK(q->building);
+	for (; q->built; q->built--)
 		commit_send(q);
-	return pthread_mutex_unlock(&mutex);
+	q->building = false;
+	return 0;
 }
 
 static void wr_abort(struct ibv_qp_ex *ex)
 {
-	((struct model_qp *)ex)->built = 0;
-	pthread_mutex_unlock(&mutex);
+	LOCKED;
+	struct model_qp *q = (struct model_qp *)ex;
+	CHECK(q->building);
+	q->built = 0;
+	q->building = false;
 }
 
 static int wr_refuse(struct ibv_qp_ex *ex)
@@ -585,6 +600,7 @@ static int wr_refuse(struct ibv_qp_ex *ex)
 // mlx5 does so by writing over wr_complete.
 static void allow_sends(struct model_qp *q, bool allowed)
 {
+	CHECK(!q->building);
 	q->takes_sends = allowed;
 	q->ex.wr_complete = allowed ? wr_complete : wr_refuse;
 }

@@ -977,6 +977,70 @@ static void test_rarer_builders(void)
 	CHECK(await_send(0, 2, 100) == IBV_WC_SUCCESS && target == 9 && result == 5 && !strcmp(text, "abcd"));
 }
 
+// Leaves side 0 amid a batch that has one request.
+static struct ibv_qp_ex *open_batch(uint64_t wr_id)
+{
+	struct ibv_qp_ex *ex = ibv_qp_to_qp_ex(ends[0]->qp);
+	ibv_wr_start(ex);
+	ex->wr_id = wr_id;
+	ex->wr_flags = IBV_SEND_SIGNALED;
+	ibv_wr_rdma_write(ex, 0, 0);
+	ibv_wr_set_sge_list(ex, 0, NULL);
+	return ex;
+}
+
+static void test_outage_amid_a_batch(void)
+{
+	begin(1, TWO_CQS | EXTENDED, 0);
+	start_outage(CUT);
+	post(0, empty_write(1));
+	struct ibv_qp_ex *ex = open_batch(2);
+	CHECK(await_send(0, 0, 100) == -1 && state_of(0) == IBV_QPS_RTS);
+	heal();
+	CHECK(await_send(0, 0, 100) == -1 && !ibv_wr_complete(ex));
+	CHECK(await_send(0, 1, 200) == IBV_WC_SUCCESS && await_send(0, 2, 10) == IBV_WC_SUCCESS && run_for(1000));
+}
+
+static void test_batch_that_begins_amid_a_recovery(void)
+{
+	begin(1, TWO_CQS | EXTENDED, 0);
+	stall();
+	struct ibv_qp_ex *ex = open_batch(2);
+	heal();
+	CHECK(await_send(0, 0, 100) == -1 && state_of(0) == IBV_QPS_RTS && !ibv_wr_complete(ex));
+	CHECK(await_send(0, 1, 200) == IBV_WC_SUCCESS && await_send(0, 2, 10) == IBV_WC_SUCCESS);
+}
+
+static void test_timer_that_is_set_amid_a_batch(void)
+{
+	struct ibv_qp_attr attr = {.qp_state = IBV_QPS_RTS, .min_rnr_timer = 5};
+	begin(1, TWO_CQS | EXTENDED, 0);
+	struct ibv_qp_ex *ex = open_batch(1);
+	CHECK(!ibv_modify_qp(ends[0]->qp, &attr, IBV_QP_STATE | IBV_QP_MIN_RNR_TIMER) && !ibv_wr_complete(ex));
+	CHECK(await_send(0, 1, 10) == IBV_WC_SUCCESS && status_of(0) == STATUS_PROTECTED);
+}
+
+static void test_disconnect_amid_a_batch(void)
+{
+	begin(1, TWO_CQS | EXTENDED, 0);
+	struct ibv_qp_ex *ex = open_batch(1);
+	move_to(0, IBV_QPS_ERR);
+	ibv_wr_rdma_write(ex, 0, 0);
+	ibv_wr_set_sge_list(ex, 0, NULL);
+	CHECK(ibv_wr_complete(ex) == ECANCELED && await_send(0, 0, 10) == -1);
+	CHECK(!ibv_wr_complete(open_batch(2)) && await_send(0, 2, 10) == IBV_WC_WR_FLUSH_ERR);
+}
+
+static void test_destruction_amid_a_batch(void)
+{
+	begin(1, TWO_CQS | EXTENDED, 0);
+	struct ibv_qp destroyed = *ends[0]->qp;
+	open_batch(1);
+	workload_destroy(ends[0]);
+	ends[0] = NULL;
+	CHECK(registration_of(&destroyed)->latest.status == STATUS_CLOSED);
+}
+
 // NCCL has such a QP, to flush what has arrived in a GPU's memory.
 static void test_qp_that_is_connected_to_itself(void)
 {
@@ -1142,6 +1206,11 @@ int main(int argc, char **argv)
 	RUN(test_posts_after_a_recovery_that_failed_midway);
 	RUN(test_no_memory_for_the_log);
 	RUN(test_rarer_builders);
+	RUN(test_outage_amid_a_batch);
+	RUN(test_batch_that_begins_amid_a_recovery);
+	RUN(test_timer_that_is_set_amid_a_batch);
+	RUN(test_disconnect_amid_a_batch);
+	RUN(test_destruction_amid_a_batch);
 	RUN(test_qp_that_is_connected_to_itself);
 	RUN(test_thread_domain);
 	RUN(test_reset_before_the_rest_of_a_write);

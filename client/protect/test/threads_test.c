@@ -65,20 +65,52 @@ static void post_receive(struct pair *p)
 	CHECK(!ibv_post_recv(p->qps[1], &wr, &bad));
 }
 
+static void expect_rts(struct ibv_qp *qp)
+{
+	struct ibv_qp_attr attr;
+	struct ibv_qp_init_attr init;
+	CHECK(!ibv_query_qp(qp, &attr, IBV_QP_STATE, &init) && attr.qp_state == IBV_QPS_RTS);
+}
+
+// Every other pair sends through ibv_wr_*.
+static bool builds(const struct pair *p)
+{
+	return (p - pairs) % 2;
+}
+
+// The query takes the agent's lock amid the batch.
+static void build_send(struct ibv_qp *qp, const struct ibv_send_wr *wr)
+{
+	struct ibv_qp_ex *ex = (struct ibv_qp_ex *)qp;
+	ibv_wr_start(ex);
+	ex->wr_id = wr->wr_id;
+	ex->wr_flags = wr->send_flags;
+	ibv_wr_send_imm(ex, wr->imm_data);
+	expect_rts(qp);
+	ibv_wr_set_sge_list(ex, 0, NULL);
+	CHECK(!ibv_wr_complete(ex));
+}
+
+static void send_next(struct pair *p)
+{
+	struct ibv_send_wr *bad, wr = {
+		.wr_id = (uint64_t)p->posted << 32 | (uint64_t)(p - pairs), .opcode = IBV_WR_SEND_WITH_IMM,
+		.imm_data = p->posted, .send_flags = IBV_SEND_SIGNALED,
+	};
+	p->posted++;
+	if (builds(p))
+		build_send(p->qps[0], &wr);
+	else
+		CHECK(!ibv_post_send(p->qps[0], &wr, &bad));
+}
+
 static void *run_poster(void *pair)
 {
 	for (struct pair *p = pair; !stops_posting;) {
-		struct ibv_send_wr *bad, wr = {
-			.wr_id = (uint64_t)p->posted << 32 | (uint64_t)(p - pairs), .opcode = IBV_WR_SEND_WITH_IMM,
-			.imm_data = p->posted, .send_flags = IBV_SEND_SIGNALED,
-		};
 		if (p->posted - p->completed < DEPTH) {
-			p->posted++;
-			CHECK(!ibv_post_send(p->qps[0], &wr, &bad));
+			send_next(p);
 		} else {
-			struct ibv_qp_attr attr;
-			struct ibv_qp_init_attr init;
-			CHECK(!ibv_query_qp(p->qps[0], &attr, IBV_QP_STATE, &init) && attr.qp_state == IBV_QPS_RTS);
+			expect_rts(p->qps[0]);
 			usleep(2000);
 		}
 	}
@@ -108,8 +140,10 @@ static void *run_poller(void *cq)
 static void connect_pair(struct pair *p, struct ibv_pd **pds)
 {
 	for (int side = 0; side < 2; side++)
-		p->qps[side] = ibv_create_qp(pds[side], &(struct ibv_qp_init_attr){
-			.qp_type = IBV_QPT_RC, .send_cq = cqs[side], .recv_cq = cqs[side], .cap = {DEPTH, DEPTH, 1, 1, 0}});
+		p->qps[side] = ibv_create_qp_ex(pds[side]->context, &(struct ibv_qp_init_attr_ex){
+			.qp_type = IBV_QPT_RC, .send_cq = cqs[side], .recv_cq = cqs[side], .cap = {DEPTH, DEPTH, 1, 1, 0},
+			.comp_mask = IBV_QP_INIT_ATTR_PD | (builds(p) ? IBV_QP_INIT_ATTR_SEND_OPS_FLAGS : 0),
+			.pd = pds[side], .send_ops_flags = IBV_QP_EX_WITH_SEND_WITH_IMM});
 	for (int side = 0; side < 2; side++) {
 		struct ibv_qp_attr attr = {
 			.port_num = 1, .path_mtu = IBV_MTU_256, .dest_qp_num = p->qps[!side]->qp_num, .retry_cnt = 1,
@@ -164,7 +198,7 @@ static void break_and_mend(int outage)
 	adapters[outage % 2].deaf = true;
 	AWAIT(recovering);
 	restarts = outage % 4 == 3;
-	fork_child(pairs[0].qps[0]);
+	fork_child(pairs[outage % PAIRS].qps[0]);
 	adapters[outage % 2].deaf = false;
 	for (int i = 0; i < PAIRS; i++)
 		before[i] = pairs[i].posted;

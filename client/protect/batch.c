@@ -1,0 +1,82 @@
+// A batch holds its QP's send queue from ibv_wr_start to its end, and the application runs meanwhile.
+// It may call a verb that takes the agent's lock. So whoever needs that lock and a send queue first keeps
+// the QP's batches out, and the agent, which already has its lock, comes back later if it cannot.
+#include "protect.h"
+
+// That outlasts a batch that is built in one go.
+enum { PATIENCE_MS = 1 };
+
+static bool try_hold(struct batch *batch)
+{
+	pthread_t nobody = 0;
+	return atomic_compare_exchange_strong_explicit(&batch->holder, &nobody, pthread_self(), memory_order_acquire,
+						       memory_order_relaxed);
+}
+
+static void hold(struct batch *batch)
+{
+	for (unsigned waits = 0; unlikely(!try_hold(batch));)
+		back_off(&waits);
+}
+
+static bool is_own(struct batch *batch)
+{
+	return pthread_equal(relaxed(batch->holder), pthread_self());
+}
+
+void batch_open(struct qp *q)
+{
+	hold(&q->batch);
+	lock(&q->send.lock);
+	q->batch.state = q->send.posting == PASSING || q->send.posting == LOGGING ? FORWARDED : WITHHELD;
+	q->batch.size = 0;
+	q->batch.error = 0;
+}
+
+void batch_close(struct qp *q)
+{
+	if (q->batch.state != CANCELLED)
+		unlock(&q->send.lock);
+	q->batch.state = NO_BATCH;
+	release(q->batch.holder, 0);
+}
+
+void batch_cancel(struct qp *q)
+{
+	if (q->batch.state == NO_BATCH || q->batch.state == CANCELLED)
+		return;
+	if (q->batch.state == FORWARDED)
+		q->builder->wr_abort((struct ibv_qp_ex *)q->ibv);
+	q->batch.state = CANCELLED;
+	q->batch.error = ECANCELED;
+	unlock(&q->send.lock);
+}
+
+void batches_exclude(struct qp *q)
+{
+	if (!q->builder)
+		return;
+	if (is_own(&q->batch))
+		batch_cancel(q);
+	else
+		hold(&q->batch);
+}
+
+bool batches_try_exclude(struct qp *q)
+{
+	if (!q->builder)
+		return true;
+	if (is_own(&q->batch))
+		return false;
+	for (struct deadline d = deadline_in(PATIENCE_MS); may_try(&d);)
+		if (try_hold(&q->batch))
+			return true;
+	return false;
+}
+
+void batches_allow(struct qp *q)
+{
+	// A cancelled batch keeps the lock until its end.
+	if (q->builder && q->batch.state == NO_BATCH)
+		release(q->batch.holder, 0);
+}
