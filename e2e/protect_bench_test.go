@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"regexp"
 	"slices"
@@ -57,24 +58,40 @@ func benchResume(t *testing.T, c *cluster, qps, outages int) {
 	t.Logf("%d QPs: %s", qps, spread(delays, "ms"))
 }
 
+// medianInterval returns the 95% confidence interval of the median, by the sign test.
+func medianInterval(samples []float64) (low, high float64) {
+	slices.Sort(samples)
+	n := len(samples)
+	outside := int((float64(n) - 1.96*math.Sqrt(float64(n))) / 2)
+	return samples[outside-1], samples[n-outside]
+}
+
 // compareProtected takes samples without and with protection in turn, and prints them. It
-// takes their ratios in pairs, which cancels a host's drift.
+// takes their ratios in pairs, which cancels a host's drift. Each goes first in half of the pairs.
 func compareProtected(t *testing.T, unit string, sample func(t *testing.T, prefix string) float64) {
 	t.Helper()
 	var bare, guarded, ratios []float64
 	pairs := 21
 	if *long {
-		pairs = 63
+		pairs = 301
+	}
+	turns := []func(t *testing.T){
+		func(t *testing.T) { bare = append(bare, sample(t, "")) },
+		func(t *testing.T) { guarded = append(guarded, sample(t, protected)) },
 	}
 	for i := range pairs {
-		t.Run("bare", func(t *testing.T) { bare = append(bare, sample(t, "")) })
-		t.Run("protected", func(t *testing.T) { guarded = append(guarded, sample(t, protected)) })
+		for _, turn := range turns {
+			t.Run("sample", turn)
+		}
 		if t.Failed() {
 			return
 		}
 		ratios = append(ratios, guarded[i]/bare[i])
+		slices.Reverse(turns)
 	}
-	t.Logf("bare: %s; protected: %s; ratio: %s", spread(bare, unit), spread(guarded, unit), spread(ratios, "times"))
+	low, high := medianInterval(ratios)
+	t.Logf("bare: %s; protected: %s; ratio: %s, whose median is %.3f to %.3f with 95%% confidence",
+		spread(bare, unit), spread(guarded, unit), spread(ratios, "times"), low, high)
 }
 
 // fixAddresses has programs load at the same addresses each time. Otherwise QEMU translates
