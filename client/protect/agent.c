@@ -51,6 +51,21 @@ void agent_unlock(void)
 	pthread_setcancelstate(state, NULL);
 }
 
+void agent_disown_inherited(void)
+{
+	agent_lock();
+	agent_unlock();
+}
+
+void agent_catch_up(struct qp *q)
+{
+	agent_lock();
+	if (relaxed(q->postponed))
+		recovery_serve_now(q);
+	agent_unlock();
+	system_wake();
+}
+
 void agent_end(struct qp *q, const char *reason)
 {
 	batches_exclude(q);
@@ -118,6 +133,7 @@ void agent_remove(struct qp *q)
 {
 	stop_waiting(q);
 	q->due = 0;
+	release(q->postponed, false);
 	if (!q->connected.le_prev)
 		return;
 	LIST_REMOVE(q, connected);

@@ -1,10 +1,7 @@
 // A batch holds its QP's send queue from ibv_wr_start to its end, and the application runs meanwhile.
 // It may call a verb that takes the agent's lock. So whoever needs that lock and a send queue first keeps
-// the QP's batches out, and the agent, which already has its lock, comes back later if it cannot.
+// the QP's batches out. The agent already has its lock and cannot wait, so it leaves the QP to the batch's end.
 #include "protect.h"
-
-// That outlasts a batch that is built in one go.
-enum { PATIENCE_MS = 1 };
 
 static bool try_hold(struct batch *batch)
 {
@@ -17,11 +14,6 @@ static void hold(struct batch *batch)
 {
 	for (unsigned waits = 0; unlikely(!try_hold(batch));)
 		back_off(&waits);
-}
-
-static bool is_own(struct batch *batch)
-{
-	return pthread_equal(relaxed(batch->holder), pthread_self());
 }
 
 void batch_open(struct qp *q)
@@ -38,6 +30,8 @@ void batch_close(struct qp *q)
 	if (q->batch.state != CANCELLED)
 		unlock(&q->send.lock);
 	q->batch.state = NO_BATCH;
+	if (unlikely(relaxed(q->postponed)))
+		agent_catch_up(q);
 	release(q->batch.holder, 0);
 }
 
@@ -56,7 +50,8 @@ void batches_exclude(struct qp *q)
 {
 	if (!q->builder)
 		return;
-	if (is_own(&q->batch))
+	agent_disown_inherited();
+	if (pthread_equal(relaxed(q->batch.holder), pthread_self()))
 		batch_cancel(q);
 	else
 		hold(&q->batch);
@@ -64,14 +59,7 @@ void batches_exclude(struct qp *q)
 
 bool batches_try_exclude(struct qp *q)
 {
-	if (!q->builder)
-		return true;
-	if (is_own(&q->batch))
-		return false;
-	for (struct deadline d = deadline_in(PATIENCE_MS); may_try(&d);)
-		if (try_hold(&q->batch))
-			return true;
-	return false;
+	return !q->builder || try_hold(&q->batch);
 }
 
 void batches_allow(struct qp *q)

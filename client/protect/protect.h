@@ -365,8 +365,6 @@ struct recovery {
 	const char *ended;
 	// failed means that the application got an error that had been held.
 	bool failed;
-	// suspected means that the adapter must be asked whether the QP has failed.
-	bool suspected;
 	// own and peer are in host byte order.
 	struct statement own, peer;
 	enum { CURRENT, STATUS_CHANGED, STATEMENT_CHANGED } daemon_view;
@@ -443,6 +441,8 @@ struct qp {
 	// builder has the provider's ibv_wr_* functions, if the QP has them.
 	struct ibv_qp_ex *builder;
 	struct batch batch;
+	// postponed means that a batch has kept the agent from serving the QP.
+	atomic_bool postponed;
 
 	// The agent's lock guards the rest, except the connection before RTR.
 	// unfit says why the QP is never logged, or is NULL.
@@ -545,7 +545,7 @@ void batch_close(struct qp *q);
 void batch_cancel(struct qp *q);
 // Waits for another thread's batch, or cancels the caller's own, and keeps new ones out until batches_allow.
 void batches_exclude(struct qp *q);
-// Does so under the agent's lock. It cancels nothing, and returns false after a short wait.
+// Does so under the agent's lock, unless it would have to wait or to cancel. It returns whether it has.
 bool batches_try_exclude(struct qp *q);
 void batches_allow(struct qp *q);
 
@@ -654,7 +654,10 @@ enum self_test self_test(struct device *device, const struct connection *c);
 
 // recover.c. The caller holds the agent's lock.
 
+// Takes the QP as far as it can go now, or postpones that to the end of its open batch.
 void recovery_serve(struct qp *q);
+// Does so for a caller that keeps batches out.
+void recovery_serve_now(struct qp *q);
 void recovery_notice(struct qp *q, const struct notice *notice);
 // Reports whether the application must not see that the QP is in another state than it set.
 bool recovery_conceals(struct qp *q);
@@ -667,8 +670,12 @@ void recovery_close(struct qp *q);
 
 void agent_lock(void);
 void agent_unlock(void);
-// Calls recovery_end, and takes the locks for it.
+// The next three take the agent's lock themselves. agent_end calls recovery_end.
 void agent_end(struct qp *q, const char *reason);
+// Serves a QP that was postponed. The caller keeps batches out.
+void agent_catch_up(struct qp *q);
+// In a child of fork, releases the locks that the parent's threads held.
+void agent_disown_inherited(void);
 // These two are for the data path, and take no lock that it may hold.
 void agent_attend(struct qp *q);
 void agent_doubt(struct qp *q, const char *reason);

@@ -389,17 +389,18 @@ static void advance(struct qp *q)
 
 // Serving
 
-// Finds a failure that the application has not polled.
-static void detect_failure(struct qp *q)
+// Finds a failure that the application has not polled, and returns whether there is one.
+static bool detect_failure(struct qp *q)
 {
 	enum mode mode = GUARDING;
 	if (acquire(q->mode) != GUARDING || !is_in_error(q))
-		return;
+		return false;
 	// A path cannot fail a QP that has no requests. Its owner may post and poll past the library, and has the error.
 	if (was_used(q))
 		atomic_compare_exchange_strong(&q->mode, &mode, HIDING);
 	else
-		end(q, "it failed, and no request had passed through the library");
+		agent_doubt(q, "it failed, and no request had passed through the library");
+	return true;
 }
 
 static const char *reason_to_end(struct qp *q)
@@ -437,19 +438,17 @@ static void run_timers(struct qp *q)
 		agent_schedule(q, r->held_since + hold_ms());
 }
 
-static void serve(struct qp *q)
+void recovery_serve_now(struct qp *q)
 {
 	struct recovery *r = &q->recovery;
-	if (r->suspected)
-		detect_failure(q);
-	r->suspected = false;
+	release(q->postponed, false);
 	if (r->pairing == UNANNOUNCED)
 		announce(q);
 	if (awaits_read(q) && log_replay_rest(q))
 		end(q, send_refused);
 	if (!r->ended && owes_report(q) && now_ms() >= r->resumed_at + REPORT_MS) {
-		detect_failure(q);
-		if (owes_report(q))
+		bool failed = detect_failure(q);
+		if (!failed && owes_report(q))
 			report_recovery(q);
 	}
 	advance(q);
@@ -463,10 +462,12 @@ static void serve(struct qp *q)
 void recovery_serve(struct qp *q)
 {
 	if (!batches_try_exclude(q)) {
+		release(q->postponed, true);
+		// The batch may be ending just now, and miss that.
 		agent_schedule(q, now_ms() + RETRY_MS);
 		return;
 	}
-	serve(q);
+	recovery_serve_now(q);
 	batches_allow(q);
 }
 
@@ -495,7 +496,7 @@ void recovery_notice(struct qp *q, const struct notice *notice)
 			agent_doubt(q, "rdmad cannot confirm that this process owns it");
 		break;
 	case NOTICE_FAILED:
-		r->suspected = true;
+		detect_failure(q);
 		break;
 	}
 	recovery_serve(q);
@@ -503,10 +504,9 @@ void recovery_notice(struct qp *q, const struct notice *notice)
 
 bool recovery_conceals(struct qp *q)
 {
-	if (acquire(q->mode) < GUARDING)
-		return false;
-	q->recovery.suspected = true;
-	recovery_serve(q);
+	bool failed = detect_failure(q);
+	if (failed || acquire(q->mode) == HIDING)
+		recovery_serve(q);
 	if (q->due)
 		system_wake();
 	return acquire(q->mode) >= GUARDING;

@@ -521,29 +521,41 @@ static int connect_qp(struct qp *q, struct ibv_qp_attr *attr, int mask)
 	return 0;
 }
 
+// Ends the protection of a QP whose change no recovery could repeat.
+static int release_qp(struct qp *q, const struct ibv_qp_attr *wanted, int mask)
+{
+	enum ibv_qp_state state = wanted_state(wanted, mask);
+	struct ibv_qp_attr attr = *wanted;
+	agent_lock();
+	recovery_end(q, state == IBV_QPS_ERR ? "its owner disconnected it" : "its owner changed it after connecting");
+	if (q->recovery.renumbered)
+		attr.sq_psn = q->connection.attr.sq_psn;
+	agent_unlock();
+	int error = adapter_modify(q, &attr, mask);
+	if (error || state == IBV_QPS_UNKNOWN)
+		return error;
+	agent_lock();
+	q->recovery.state = state;
+	agent_unlock();
+	return 0;
+}
+
 // The caller has excluded batches.
 static int change_qp(struct qp *q, struct ibv_qp_attr *attr, int mask)
 {
 	enum ibv_qp_state state = wanted_state(attr, mask);
-	if (state == IBV_QPS_RESET)
-		return reset_qp(q, attr, mask);
 	// Only the application's own moves change this.
 	enum ibv_qp_state old = q->recovery.state;
+	if (state == IBV_QPS_RESET)
+		return reset_qp(q, attr, mask);
 	if (old < IBV_QPS_RTR && state != IBV_QPS_ERR)
 		return connect_qp(q, attr, mask);
-
+	if (old != IBV_QPS_RTR || state != IBV_QPS_RTS || (mask & (IBV_QP_ALT_PATH | IBV_QP_PATH_MIG_STATE)))
+		return release_qp(q, attr, mask);
 	agent_lock();
-	if (old == IBV_QPS_RTR && state == IBV_QPS_RTS && !(mask & (IBV_QP_ALT_PATH | IBV_QP_PATH_MIG_STATE))) {
-		int error = start_sending(q, attr, mask);
-		agent_unlock();
-		return error;
-	}
-	recovery_end(q, state == IBV_QPS_ERR ? "its owner disconnected it" : "its owner changed it after connecting");
-	struct ibv_qp_attr changed = *attr;
-	if (q->recovery.renumbered)
-		changed.sq_psn = q->connection.attr.sq_psn;
+	int error = start_sending(q, attr, mask);
 	agent_unlock();
-	return adapter_modify(q, &changed, mask);
+	return error;
 }
 
 EXPORT int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)

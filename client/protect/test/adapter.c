@@ -734,10 +734,14 @@ static int modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 	struct model_qp *q = (struct model_qp *)qp;
 	struct adapter *a = adapter_of(qp->context);
 	enum ibv_qp_state state = mask & IBV_QP_STATE ? attr->qp_state : q->state;
+	if (state == IBV_QPS_ERR && (mask & ~IBV_QP_STATE))
+		return EINVAL;
 	if (state == IBV_QPS_RESET) {
 		reset(q);
 	} else if (state == IBV_QPS_ERR && q->state != IBV_QPS_RESET) {
 		enter_error(q);
+	} else if (state == IBV_QPS_RTS && q->state == IBV_QPS_SQD) {
+		// It goes on where it paused.
 	} else if (state != q->state + 1 && state != q->state) {
 		return EINVAL;
 	} else if (state == q->state) {

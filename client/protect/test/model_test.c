@@ -1020,6 +1020,41 @@ static void test_timer_that_is_set_amid_a_batch(void)
 	CHECK(await_send(0, 1, 10) == IBV_WC_SUCCESS && status_of(0) == STATUS_PROTECTED);
 }
 
+static void test_timer_that_is_set_amid_a_batch_and_an_outage(void)
+{
+	begin(1, TWO_CQS | EXTENDED, 0);
+	start_outage(CUT);
+	post(0, empty_write(1));
+	struct ibv_qp_ex *ex = open_batch(2);
+	step_for(100);
+	CHECK(!ibv_modify_qp(ends[0]->qp, &(struct ibv_qp_attr){.min_rnr_timer = 5}, IBV_QP_MIN_RNR_TIMER));
+	heal();
+	CHECK(!ibv_wr_complete(ex) && await_send(0, 1, 200) == IBV_WC_SUCCESS);
+}
+
+static void test_timer_that_is_set_as_a_pause_ends(void)
+{
+	struct ibv_qp_attr attr = {.qp_state = IBV_QPS_RTS, .min_rnr_timer = 5};
+	begin(1, TWO_CQS, 0);
+	move_to(0, IBV_QPS_SQD);
+	CHECK(!ibv_modify_qp(ends[0]->qp, &attr, IBV_QP_STATE | IBV_QP_MIN_RNR_TIMER) && state_of(0) == IBV_QPS_RTS);
+}
+
+// The agent runs only while a batch is open.
+static void test_batches_that_leave_no_gap(void)
+{
+	begin(1, TWO_CQS | EXTENDED, 0);
+	stall();
+	heal();
+	struct ibv_wc wc = {0};
+	for (int i = 0; i < 500 && !ibv_poll_cq(ends[0]->qp->send_cq, 1, &wc); i++) {
+		struct ibv_qp_ex *ex = open_batch(2);
+		simulation_step();
+		ibv_wr_abort(ex);
+	}
+	CHECK(wc.wr_id == 1 && wc.status == IBV_WC_SUCCESS);
+}
+
 static void test_disconnect_amid_a_batch(void)
 {
 	begin(1, TWO_CQS | EXTENDED, 0);
@@ -1209,6 +1244,9 @@ int main(int argc, char **argv)
 	RUN(test_outage_amid_a_batch);
 	RUN(test_batch_that_begins_amid_a_recovery);
 	RUN(test_timer_that_is_set_amid_a_batch);
+	RUN(test_timer_that_is_set_amid_a_batch_and_an_outage);
+	RUN(test_timer_that_is_set_as_a_pause_ends);
+	RUN(test_batches_that_leave_no_gap);
 	RUN(test_disconnect_amid_a_batch);
 	RUN(test_destruction_amid_a_batch);
 	RUN(test_qp_that_is_connected_to_itself);

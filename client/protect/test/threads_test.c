@@ -166,25 +166,41 @@ static int destroy_nothing(struct ibv_qp *qp)
 	return !qp;
 }
 
-// A child that destroys what it has inherited must neither hang nor speak for its parent.
+static int modify_nothing(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
+{
+	return !qp || !attr || !mask;
+}
+
+// A child that disconnects and destroys what it has inherited must neither hang nor speak for its parent.
 static void fork_child(struct ibv_qp *inherited)
 {
 	int status;
 	pid_t child = fork();
 	if (!child) {
 		real.destroy_qp = destroy_nothing;
+		real.modify_qp = modify_nothing;
 		alarm(60);
-		_exit(ibv_destroy_qp(inherited));
+		int error = ibv_modify_qp(inherited, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE);
+		_exit(error || ibv_destroy_qp(inherited));
 	}
 	CHECK(waitpid(child, &status, 0) == child && status == 0);
 }
 
-// A poller holds the CQ's lock at the fork.
+static void *begin_batch(void *qp)
+{
+	ibv_wr_start(qp);
+	return NULL;
+}
+
+// At the fork, a poller holds the CQ's lock, and another thread has begun a batch.
 static void test_fork_with_an_unconnected_qp(struct ibv_pd *pd)
 {
+	pthread_t builder;
 	struct ibv_cq *cq = ibv_create_cq(pd->context, 2, NULL, NULL, 0);
-	struct ibv_qp *qp = ibv_create_qp(pd, &(struct ibv_qp_init_attr){
-		.qp_type = IBV_QPT_RC, .send_cq = cq, .recv_cq = cq, .cap = {1, 1, 1, 1, 0}});
+	struct ibv_qp *qp = ibv_create_qp_ex(pd->context, &(struct ibv_qp_init_attr_ex){
+		.qp_type = IBV_QPT_RC, .send_cq = cq, .recv_cq = cq, .cap = {1, 1, 1, 1, 0}, .pd = pd,
+		.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS});
+	CHECK(!pthread_create(&builder, NULL, begin_batch, qp) && !pthread_join(builder, NULL));
 	struct cq *record = record_of(cq);
 	lock(&record->lock);
 	fork_child(qp);
