@@ -3,8 +3,8 @@
 //
 //   verbs.c     the functions that take the place of libibverbs's
 //   post.c      logs work requests; builder.c does so for ibv_wr_*, and srq.c for shared queues
-//   batch.c     locks a QP from ibv_wr_start to ibv_wr_complete
 //   poll.c      retires them, and hides errors; poll_ex.c does so for extended CQs
+//   batch.c     locks a QP from ibv_wr_start to ibv_wr_complete
 //   wake.c      wakes a completion channel for completions that the adapter does not have
 //   recover.c   the protocol between the two ends
 //   log.c       starts and ends the log; settle.c completes what ran, and replay.c posts the rest
@@ -14,7 +14,8 @@
 //   table.c     finds the record of an object; pool.c has the records' memory
 //
 // Locks are taken in this order: a QP's batch, the agent's, the QP's send queue, its receive queue,
-// CQs by address, an SRQ. The data path takes the agent's only to end a QP's protection.
+// CQs by address, an SRQ. The data path takes the agent's only to end a QP's protection, or to serve
+// a QP whose batch has kept the agent out.
 #ifndef PROTECT_H
 #define PROTECT_H
 
