@@ -1,6 +1,8 @@
-// A batch holds its QP's send queue from ibv_wr_start to its end, and the application runs meanwhile.
-// It may call a verb that takes the agent's lock. So whoever needs that lock and a send queue first keeps
-// the QP's batches out. The agent already has its lock and cannot wait, so it leaves the QP to the batch's end.
+// A batch has its QP's send queue to itself from ibv_wr_start to its end. It does not take the queue's
+// lock: on such a QP, whoever does has first kept batches out.
+//
+// The application runs meanwhile, and may call a verb that takes the agent's lock. So the agent cannot wait
+// for a batch, and leaves the QP to the batch's end.
 #include "protect.h"
 
 static bool try_hold(struct batch *batch)
@@ -19,7 +21,6 @@ static void hold(struct batch *batch)
 void batch_open(struct qp *q)
 {
 	hold(&q->batch);
-	lock(&q->send.lock);
 	q->batch.state = q->send.posting == PASSING || q->send.posting == LOGGING ? FORWARDED : WITHHELD;
 	q->batch.size = 0;
 	q->batch.error = 0;
@@ -27,8 +28,6 @@ void batch_open(struct qp *q)
 
 void batch_close(struct qp *q)
 {
-	if (q->batch.state != CANCELLED)
-		unlock(&q->send.lock);
 	q->batch.state = NO_BATCH;
 	if (unlikely(relaxed(q->postponed)))
 		agent_catch_up(q);
@@ -37,13 +36,12 @@ void batch_close(struct qp *q)
 
 void batch_cancel(struct qp *q)
 {
-	if (q->batch.state == NO_BATCH || q->batch.state == CANCELLED)
+	if (q->batch.state == NO_BATCH)
 		return;
 	if (q->batch.state == FORWARDED)
 		q->builder->wr_abort((struct ibv_qp_ex *)q->ibv);
 	q->batch.state = CANCELLED;
 	q->batch.error = ECANCELED;
-	unlock(&q->send.lock);
 }
 
 void batches_exclude(struct qp *q)

@@ -15,77 +15,86 @@ static struct request *latest(struct qp *q)
 	return request_at(&q->send, relaxed(q->send.tail) + q->batch.size - 1);
 }
 
-// Begins a request with the fields that its opcode takes.
-static struct qp *begin(struct ibv_qp_ex *ex, struct request *fields)
+static inline struct qp *begin(struct ibv_qp_ex *ex, enum ibv_wr_opcode opcode, uint32_t rkey, uint64_t addr, __be32 imm_data)
 {
 	struct qp *q = record_of(ex);
 	if (q->batch.error || q->send.posting == PASSING)
 		return q;
-	if (!claim_request(&q->send, relaxed(q->send.tail) + q->batch.size)) {
+	struct request *r = claim_request(&q->send, relaxed(q->send.tail) + q->batch.size);
+	if (unlikely(!r)) {
 		q->batch.error = ENOMEM;
 		return q;
 	}
-	fields->wr_id = ex->wr_id;
-	fields->send_flags = ex->wr_flags & (IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED);
-	fields->marks = ex->wr_flags & IBV_SEND_SIGNALED ? SIGNALLED : q->all_signalled;
+	*r = (struct request){
+		.wr_id = ex->wr_id, .opcode = (uint8_t)opcode, .rkey = rkey, .remote_addr = addr, .imm_data = imm_data,
+		.send_flags = ex->wr_flags & (IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED),
+		.marks = ex->wr_flags & IBV_SEND_SIGNALED ? SIGNALLED : q->all_signalled,
+	};
 	q->batch.size++;
-	memcpy(latest(q), fields, offsetof(struct request, sges));
 	return q;
+}
+
+static void note_operands(struct qp *q, uint64_t compare_add, uint64_t swap)
+{
+	struct request *r = latest(q);
+	if (!r)
+		return;
+	r->compare_add = compare_add;
+	r->swap = swap;
 }
 
 static void wr_send(struct ibv_qp_ex *ex)
 {
-	struct qp *q = begin(ex, &(struct request){.opcode = IBV_WR_SEND});
+	struct qp *q = begin(ex, IBV_WR_SEND, 0, 0, 0);
 	if (forwards(q))
 		q->builder->wr_send(ex);
 }
 
 static void wr_send_imm(struct ibv_qp_ex *ex, __be32 imm_data)
 {
-	struct qp *q = begin(ex, &(struct request){.opcode = IBV_WR_SEND_WITH_IMM, .imm_data = imm_data});
+	struct qp *q = begin(ex, IBV_WR_SEND_WITH_IMM, 0, 0, imm_data);
 	if (forwards(q))
 		q->builder->wr_send_imm(ex, imm_data);
 }
 
 static void wr_rdma_read(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t addr)
 {
-	struct qp *q = begin(ex, &(struct request){.opcode = IBV_WR_RDMA_READ, .rkey = rkey, .remote_addr = addr});
+	struct qp *q = begin(ex, IBV_WR_RDMA_READ, rkey, addr, 0);
 	if (forwards(q))
 		q->builder->wr_rdma_read(ex, rkey, addr);
 }
 
 static void wr_rdma_write(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t addr)
 {
-	struct qp *q = begin(ex, &(struct request){.opcode = IBV_WR_RDMA_WRITE, .rkey = rkey, .remote_addr = addr});
+	struct qp *q = begin(ex, IBV_WR_RDMA_WRITE, rkey, addr, 0);
 	if (forwards(q))
 		q->builder->wr_rdma_write(ex, rkey, addr);
 }
 
 static void wr_rdma_write_imm(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t addr, __be32 imm_data)
 {
-	struct qp *q = begin(ex, &(struct request){
-		.opcode = IBV_WR_RDMA_WRITE_WITH_IMM, .rkey = rkey, .remote_addr = addr, .imm_data = imm_data});
+	struct qp *q = begin(ex, IBV_WR_RDMA_WRITE_WITH_IMM, rkey, addr, imm_data);
 	if (forwards(q))
 		q->builder->wr_rdma_write_imm(ex, rkey, addr, imm_data);
 }
 
 static void wr_atomic_cmp_swp(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t addr, uint64_t compare, uint64_t swap)
 {
-	struct qp *q = begin(ex, &(struct request){
-		.opcode = IBV_WR_ATOMIC_CMP_AND_SWP, .rkey = rkey, .remote_addr = addr, .compare_add = compare, .swap = swap});
+	struct qp *q = begin(ex, IBV_WR_ATOMIC_CMP_AND_SWP, rkey, addr, 0);
+	note_operands(q, compare, swap);
 	if (forwards(q))
 		q->builder->wr_atomic_cmp_swp(ex, rkey, addr, compare, swap);
 }
 
 static void wr_atomic_fetch_add(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t addr, uint64_t add)
 {
-	struct qp *q = begin(ex, &(struct request){
-		.opcode = IBV_WR_ATOMIC_FETCH_AND_ADD, .rkey = rkey, .remote_addr = addr, .compare_add = add});
+	struct qp *q = begin(ex, IBV_WR_ATOMIC_FETCH_AND_ADD, rkey, addr, 0);
+	note_operands(q, add, 0);
 	if (forwards(q))
 		q->builder->wr_atomic_fetch_add(ex, rkey, addr, add);
 }
 
-static void note_sges(struct qp *q, const struct ibv_sge *sges, size_t count)
+static inline void note_sges(struct qp *q, const struct ibv_sge *sges, size_t count)
 {
 	struct request *r = latest(q);
 	if (r)

@@ -8,20 +8,6 @@ enum { UNREPEATABLE = INT_MIN };
 
 static const char unlogged[] = "it posted a request of a kind, or in a number, that cannot be logged";
 
-int log_sges(const struct queue *queue, struct request *r, const struct ibv_sge *sges, size_t count)
-{
-	uint64_t length = 0;
-	if (unlikely(count > queue->max_sge))
-		return EINVAL;
-	for (size_t i = 0; i < count; i++) {
-		r->sges[i] = sges[i];
-		length += sges[i].length;
-	}
-	r->num_sge = (uint16_t)count;
-	r->length = (uint32_t)length;
-	return 0;
-}
-
 int log_inline(const struct qp *q, struct request *r, const void *data, size_t length)
 {
 	if (unlikely(length > q->max_inline - r->length))
@@ -183,20 +169,37 @@ static int end_and_post(struct qp *q, struct ibv_send_wr *wr, struct ibv_send_wr
 	return post_send(q->ibv, wr, bad);
 }
 
+// On a QP with ibv_wr_*, a list of requests takes its turn as a batch does.
+static inline void lock_sends(struct qp *q)
+{
+	if (q->builder)
+		batch_open(q);
+	else
+		lock(&q->send.lock);
+}
+
+static inline void unlock_sends(struct qp *q)
+{
+	if (q->builder)
+		batch_close(q);
+	else
+		unlock(&q->send.lock);
+}
+
 int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
 {
 	struct qp *q = record_of(qp);
 	if (unlikely(!q))
 		return ((struct device *)record_of(qp->context))->ops.post_send(qp, wr, bad);
 	int error;
-	lock(&q->send.lock);
+	lock_sends(q);
 	if (q->send.posting == LOGGING)
 		error = log_and_post_send(q, wr, bad);
 	else if (q->send.posting == DEFERRING)
 		error = defer_sends(q, &wr, bad);
 	else
 		error = post_unlogged(q, wr, bad);
-	unlock(&q->send.lock);
+	unlock_sends(q);
 	return unlikely(error == UNREPEATABLE) ? end_and_post(q, wr, bad) : error;
 }
 

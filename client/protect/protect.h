@@ -298,7 +298,7 @@ enum marker { MARKER_NONE, MARKER_POSTED, MARKER_SEEN };
 
 // The log of a send or receive queue: a ring of requests, from head to tail.
 struct queue {
-	// lock guards posting, posted and tail.
+	// lock guards posting, posted and tail. An open batch stands for it.
 	spinlock lock;
 	enum posting posting;
 	_Atomic uint32_t tail;
@@ -398,7 +398,7 @@ enum batch_state {
 	NO_BATCH,
 	FORWARDED, // the provider builds it too
 	WITHHELD,  // only the log has it
-	CANCELLED, // it goes nowhere, and no longer holds the send queue's lock
+	CANCELLED, // it goes nowhere
 };
 
 // A batch is what has been built since ibv_wr_start.
@@ -489,6 +489,21 @@ static inline struct request *claim_request(struct queue *queue, uint32_t index)
 	return request_at(queue, index);
 }
 
+// Fills in a request's data, and returns 0 or EINVAL.
+static inline int log_sges(const struct queue *queue, struct request *r, const struct ibv_sge *sges, size_t count)
+{
+	uint64_t length = 0;
+	if (unlikely(count > queue->max_sge))
+		return EINVAL;
+	for (size_t i = 0; i < count; i++) {
+		r->sges[i] = sges[i];
+		length += sges[i].length;
+	}
+	r->num_sge = (uint16_t)count;
+	r->length = (uint32_t)length;
+	return 0;
+}
+
 static inline bool is_replaying(struct qp *q)
 {
 	return acquire(q->replay) != NO_REPLAY;
@@ -528,12 +543,11 @@ static inline bool is_long_read(const struct qp *q, const struct request *r)
 
 int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad);
 int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);
-// These fill in a request's data, and return 0 or EINVAL.
-int log_sges(const struct queue *queue, struct request *r, const struct ibv_sge *sges, size_t count);
+// Adds inline data to a request, and returns 0 or EINVAL.
 int log_inline(const struct qp *q, struct request *r, const void *data, size_t length);
 // Takes over the QP's ibv_wr_* functions, and returns false if there is no memory.
 bool builder_attach(struct qp *q, struct ibv_qp_ex *ex);
-// Takes them over again after a move to RESET or RTS. The caller has held the send queue's lock since before the move.
+// Takes them over again after a move to RESET or RTS. The caller has kept batches out since before the move.
 void builder_reattach(struct qp *q);
 // Makes up the flush of a send that is posted while FLUSHING.
 void flush_send(struct qp *q, uint64_t wr_id);

@@ -112,7 +112,7 @@ static void compare_posts(const char *name, poster *post, double bare)
 {
 	struct qp *q = record_of(ibv_create_qp_ex(pd.context, &(struct ibv_qp_init_attr_ex){
 		.cap = {.max_send_wr = DEPTH, .max_send_sge = 1}, .pd = &pd,
-		.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS}));
+		.comp_mask = IBV_QP_INIT_ATTR_PD | (post == post_batch ? IBV_QP_INIT_ATTR_SEND_OPS_FLAGS : 0)}));
 	double logged = measure_posts(q->ibv, post);
 	if (q->doubt || q->send.head != REPEATS * REQUESTS)
 		abort();

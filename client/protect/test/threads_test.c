@@ -72,7 +72,7 @@ static void expect_rts(struct ibv_qp *qp)
 	CHECK(!ibv_query_qp(qp, &attr, IBV_QP_STATE, &init) && attr.qp_state == IBV_QPS_RTS);
 }
 
-// Every other pair sends through ibv_wr_*.
+// Every other pair sends most requests through ibv_wr_*.
 static bool builds(const struct pair *p)
 {
 	return (p - pairs) % 2;
@@ -98,7 +98,7 @@ static void send_next(struct pair *p)
 		.imm_data = p->posted, .send_flags = IBV_SEND_SIGNALED,
 	};
 	p->posted++;
-	if (builds(p))
+	if (builds(p) && p->posted % 4)
 		build_send(p->qps[0], &wr);
 	else
 		CHECK(!ibv_post_send(p->qps[0], &wr, &bad));
