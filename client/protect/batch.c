@@ -1,5 +1,5 @@
-// A batch has its QP's send queue to itself from ibv_wr_start to its end. It does not take the queue's
-// lock: on such a QP, whoever does has first kept batches out.
+// A batch has its QP's send queue to itself from ibv_wr_start to its end. It needs no lock but its own,
+// since all other code keeps batches out before it uses the send queue.
 //
 // The application runs meanwhile, and may call a verb that takes the agent's lock. So the agent cannot wait
 // for a batch, and leaves the QP to the batch's end.

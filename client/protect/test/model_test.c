@@ -888,7 +888,8 @@ static void test_one_completion_for_each_event(void)
 	CHECK(taken == COUNT);
 }
 
-static void build_write(uint64_t wr_id)
+// Leaves side 0 amid a batch that has one request.
+static struct ibv_qp_ex *open_batch(uint64_t wr_id)
 {
 	struct ibv_qp_ex *ex = ibv_qp_to_qp_ex(ends[0]->qp);
 	ibv_wr_start(ex);
@@ -896,7 +897,12 @@ static void build_write(uint64_t wr_id)
 	ex->wr_flags = IBV_SEND_SIGNALED;
 	ibv_wr_rdma_write(ex, 0, 0);
 	ibv_wr_set_sge_list(ex, 0, NULL);
-	CHECK(!ibv_wr_complete(ex));
+	return ex;
+}
+
+static void build_write(uint64_t wr_id)
+{
+	CHECK(!ibv_wr_complete(open_batch(wr_id)));
 }
 
 static void test_posts_after_a_recovery_that_failed_midway(void)
@@ -931,16 +937,10 @@ void *__wrap_malloc(size_t size)
 static void test_no_memory_for_the_log(void)
 {
 	begin(1, TWO_CQS | EXTENDED, 0);
-	struct ibv_qp_ex *ex = ibv_qp_to_qp_ex(ends[0]->qp);
 	struct ibv_send_wr *bad = NULL, wr = empty_write(1);
 	lacks_memory = true;
 	int posted = ibv_post_send(ends[0]->qp, &wr, &bad);
-	ibv_wr_start(ex);
-	ex->wr_id = 2;
-	ex->wr_flags = IBV_SEND_SIGNALED;
-	ibv_wr_rdma_write(ex, 0, 0);
-	ibv_wr_set_sge_list(ex, 0, NULL);
-	int built = ibv_wr_complete(ex);
+	int built = ibv_wr_complete(open_batch(2));
 	lacks_memory = false;
 	CHECK(posted == ENOMEM && bad == &wr && built == ENOMEM);
 
@@ -975,18 +975,6 @@ static void test_rarer_builders(void)
 	CHECK(!ibv_wr_complete(ex) && await_send(0, 0, 100) == -1);
 	heal();
 	CHECK(await_send(0, 2, 100) == IBV_WC_SUCCESS && target == 9 && result == 5 && !strcmp(text, "abcd"));
-}
-
-// Leaves side 0 amid a batch that has one request.
-static struct ibv_qp_ex *open_batch(uint64_t wr_id)
-{
-	struct ibv_qp_ex *ex = ibv_qp_to_qp_ex(ends[0]->qp);
-	ibv_wr_start(ex);
-	ex->wr_id = wr_id;
-	ex->wr_flags = IBV_SEND_SIGNALED;
-	ibv_wr_rdma_write(ex, 0, 0);
-	ibv_wr_set_sge_list(ex, 0, NULL);
-	return ex;
 }
 
 static void test_outage_amid_a_batch(void)
@@ -1063,7 +1051,8 @@ static void test_disconnect_amid_a_batch(void)
 	ibv_wr_rdma_write(ex, 0, 0);
 	ibv_wr_set_sge_list(ex, 0, NULL);
 	CHECK(ibv_wr_complete(ex) == ECANCELED && await_send(0, 0, 10) == -1);
-	CHECK(!ibv_wr_complete(open_batch(2)) && await_send(0, 2, 10) == IBV_WC_WR_FLUSH_ERR);
+	build_write(2);
+	CHECK(await_send(0, 2, 10) == IBV_WC_WR_FLUSH_ERR);
 }
 
 static void test_destruction_amid_a_batch(void)
